@@ -1,0 +1,1 @@
+"""skitter turns websites into clean Markdown and structured records."""

@@ -1,0 +1,37 @@
+"""A response: what one fetch brought back."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import msgspec
+
+
+class Response(msgspec.Struct):
+    """One HTTP response with its body decoded from any content coding.
+
+    Header names are lower case.
+    """
+
+    url: str
+    status: int
+    headers: Mapping[str, str]
+    body: bytes = b""
+    #: False if the body was declined or sent to a sink.
+    has_body: bool = True
+    #: True if a browser produced the body, which is then UTF-8 HTML.
+    rendered: bool = False
+    #: Screenshots and PDFs that the request asked for, by name.
+    artifacts: Mapping[str, bytes] | None = None
+    #: The live Playwright page, until `release` is awaited.
+    browser_page: Any = None
+    #: Frees what the response holds. The engine awaits it once the handler has ended.
+    release: Callable[[], Awaitable[None]] | None = None
+
+    @property
+    def media_type(self) -> str:
+        """The content type without parameters, such as "text/html". Empty if there is none."""
+        return media_type_of(self.headers.get("content-type", ""))
+
+
+def media_type_of(content_type: str) -> str:
+    return content_type.partition(";")[0].strip().lower()
