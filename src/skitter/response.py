@@ -26,6 +26,8 @@ class Response(msgspec.Struct):
     browser_page: Any = None
     #: Frees what the response holds. The engine awaits it once the handler has ended.
     release: Callable[[], Awaitable[None]] | None = None
+    #: Seconds of the fetch that say nothing about the host, such as waiting for a tab or rendering.
+    waited: float = 0.0
 
     @property
     def media_type(self) -> str:

@@ -1,0 +1,126 @@
+"""Tells an empty JavaScript shell from a page with content, without building a tree."""
+
+import re
+from collections.abc import Iterator
+from enum import Enum
+from itertools import islice
+
+# Amounts of text are in bytes, which weighs a CJK character like a short word.
+_PROSE = 800
+_THIN = 200
+_BARE = 40
+_INDEX = 3000  # with this much text in links and menus, those are the content
+# No shell has this many tags, and the bound keeps a hostile page cheap.
+_MAX_TOKENS = 20_000
+
+_TOKEN = re.compile(
+    rb"<!--.*?(?:-->|\Z)"
+    rb"|<(?P<opaque>script|style|noscript|template|title|svg)(?=[\s>])(?P<attributes>[^>]*+)>?"
+    rb"(?P<inside>(?:[^<]++|<(?!/(?P=opaque)))*+)[^>]*+>?"
+    rb"|<(?P<close>/?)(?P<tag>[a-z!?][^\s/>]*+)(?P<rest>[^>]*+)>?"
+    rb"|(?P<text>[^<\s][^<]*+)",
+    re.DOTALL,
+)
+_DATA_SCRIPT = re.compile(rb"""type\s*=\s*["']?(?:[\w/+]*json|text/(?:x-)?template|speculation)""")
+_WRITES_CONTENT = re.compile(
+    rb"document\.write|innerhtml|innertext|textcontent|insertadjacent|\.html\(|attachshadow"
+)
+_MOUNT_ID = re.compile(
+    rb"""\bid\s*=\s*["']?(?:_*(?:root|app|next|nuxt|gatsby)|(?:react|vue|q)-?(?:root|app)"""
+    rb"""|app-?(?:root|container|mount)|application|svelte)["'\s]"""
+)
+_PLACEHOLDER = re.compile(rb"(?:loading|please wait)\b.{0,30}", re.DOTALL)
+_FURNITURE = frozenset({b"a", b"nav", b"header", b"footer", b"aside", b"button", b"select"})
+_CONTAINERS = frozenset({b"div", b"section", b"article", b"ul", b"ol", b"table", b"tbody"})
+
+
+class Need(Enum):
+    """How much a page needs a browser."""
+
+    NONE = "none"
+    #: It has a little content, and signs that scripts add more.
+    LIKELY = "likely"
+    #: It is useless without one.
+    CERTAIN = "certain"
+
+
+def browser_need(html: bytes) -> Need:
+    if _has_paragraphs(html):
+        return Need.NONE
+    page = html.lower()
+    return _weigh(page) if b"<script" in page else Need.NONE
+
+
+def has_text(page: bytes, amount: int) -> bool:
+    """Whether lower-cased HTML shows at least this much text."""
+    count = 0
+    for count, token in enumerate(_tokens(page), 1):  # noqa: B007
+        if token["text"]:
+            amount -= len(b" ".join(token["text"].split()))
+            if amount <= 0:
+                return True
+    return count == _MAX_TOKENS
+
+
+def _tokens(page: bytes) -> Iterator[re.Match[bytes]]:
+    return islice(_TOKEN.finditer(page), _MAX_TOKENS)
+
+
+def _has_paragraphs(html: bytes) -> bool:
+    """The quick way out for most pages: their first paragraphs add up to real prose."""
+    total = end = 0
+    for _ in range(40):
+        previous = end
+        end = html.find(b"</p>", previous + 1)
+        if end < 0:
+            return False
+        start = html.rfind(b"<p", previous, end)
+        if start >= 0:
+            total += end - start
+        if total >= _PROSE:
+            script = html.rfind(b"<script", 0, end)
+            in_script = script >= 0 and html.find(b"</script", script, end) < 0
+            return not in_script and html.rfind(b"<footer", 0, end) < 0
+    return False
+
+
+def _weigh(page: bytes) -> Need:
+    content = furniture = furniture_depth = count = 0
+    scripted = mount = gap = False
+    opened: re.Match[bytes] | None = None  # the latest start tag, while nothing has followed it
+    for count, token in enumerate(_tokens(page), 1):  # noqa: B007
+        if tag := token["tag"]:
+            if tag in _FURNITURE:
+                furniture_depth = max(0, furniture_depth + (-1 if token["close"] else 1))
+            if not token["close"]:
+                opened = token
+                continue
+            if opened and opened["tag"] == tag and not furniture_depth:
+                attributes = opened["rest"] + b" "
+                mount = mount or tag in (b"main", b"app-root") or bool(_MOUNT_ID.search(attributes))
+                gap = gap or b"-" in tag or (tag in _CONTAINERS and b"id=" in attributes)
+            opened = None
+        elif text := token["text"]:
+            text = b" ".join(text.split())
+            if _PLACEHOLDER.fullmatch(text) or text.startswith(b"{{"):
+                gap = True
+                continue
+            opened = None
+            if furniture_depth:
+                furniture += len(text)
+            else:
+                content += len(text)
+            if content >= _PROSE or furniture >= _INDEX:
+                return Need.NONE
+        elif token["opaque"] == b"script" and not _DATA_SCRIPT.search(token["attributes"]):
+            scripted = True
+            gap = gap or bool(_WRITES_CONTENT.search(token["inside"]))
+        elif token["opaque"] == b"noscript":
+            gap = gap or b"javascript" in token["inside"]
+    if not scripted or count == _MAX_TOKENS:
+        return Need.NONE
+    if mount:
+        return Need.CERTAIN if content < _THIN else Need.LIKELY
+    if content + furniture == 0 or (gap and content < _BARE):
+        return Need.CERTAIN
+    return Need.LIKELY if gap and content < _THIN else Need.NONE
