@@ -1,0 +1,191 @@
+"""When the next request to one host may start."""
+
+import math
+from random import random
+from typing import Any, Final, Literal
+
+from skitter.politeness.limit import Limit
+from skitter.politeness.throttle import Throttle
+
+Outcome = Literal["answered", "failed", "throttled", "unavailable", "abandoned"]
+
+ANSWERED: Final = "answered"
+"""Any response but those below, a 404 too."""
+FAILED: Final = "failed"
+"""A network error, or a 5xx other than 503."""
+THROTTLED: Final = "throttled"
+"""429: the host says that we are too fast."""
+UNAVAILABLE: Final = "unavailable"
+"""503: we are too fast, or the host is down, or only this URL is broken."""
+ABANDONED: Final = "abandoned"
+"""Cancelled, which teaches nothing."""
+
+_IDLE_LIFETIME = 300.0
+
+
+def outcome_of(status: int) -> Outcome:
+    if status < 500:
+        return THROTTLED if status == 429 else ANSWERED
+    return UNAVAILABLE if status == 503 else FAILED
+
+
+class HostPace:
+    """The state of one host and port. Times are monotonic seconds.
+
+    Call `start` once `ready_at()` has come, and `finish` exactly once for each start.
+
+    The engine owns four attributes. `users` and `waiters` keep the state from expiring. When
+    several workers split the host, `share` caps our requests at once and `sharers` multiplies the
+    fixed delays. It does not multiply a learned rate, which each worker learns for itself.
+    """
+
+    __slots__ = (
+        "_delay",
+        "_gap",
+        "_jitter",
+        "_last_start",
+        "_limit",
+        "_recent",
+        "_stall_timeout",
+        "_throttle",
+        "active",
+        "crawl_delay",
+        "key",
+        "last_answer",
+        "latency",
+        "paused_until",
+        "share",
+        "sharers",
+        "used_at",
+        "users",
+        "waiters",
+    )
+
+    def __init__(
+        self, key: str, max_per_host: int, delay: float, jitter: float, stall_timeout: float
+    ) -> None:
+        self.key = key
+        self.active = 0
+        self.latency: float | None = None  # smoothed; None before the first answer
+        self.crawl_delay = 0.0
+        self.paused_until = 0.0
+        self.last_answer = self.used_at = self._last_start = -math.inf
+        self.users = 0
+        self.waiters: list[Any] | None = None
+        self.share: int | None = None
+        self.sharers = 1
+        self._limit = Limit(max_per_host)
+        self._delay = self._gap = delay
+        self._jitter = jitter
+        self._stall_timeout = stall_timeout
+        self._recent = 0.0  # answers, each fading over about a second
+        self._throttle: Throttle | None = None  # most hosts never refuse
+
+    @property
+    def limit(self) -> int:
+        """How many requests may run at once now. One, while probing a host that refuses."""
+        return 1 if self._throttle and self._throttle.blocked else self._limit.value
+
+    @property
+    def interval(self) -> float:
+        """The least time between two starts now, before jitter."""
+        fixed = max(self._delay, self.crawl_delay) * self.sharers
+        return max(fixed, self._throttle.rate.interval) if self._throttle else fixed
+
+    def ready_at(self) -> float:
+        """The earliest time for the next start; infinite until a request finishes, if full."""
+        active = self.active
+        if active >= self._limit.value or (self.share is not None and active >= self.share):
+            return math.inf
+        gap = (self._gap if self._gap > self.crawl_delay else self.crawl_delay) * self.sharers
+        if (throttle := self._throttle) is not None:
+            if active and throttle.blocked:
+                return math.inf
+            gap = max(gap, throttle.rate.interval)
+        ready = self._last_start + gap
+        return ready if ready > self.paused_until else self.paused_until
+
+    def start(self, now: float) -> None:
+        self.active += 1
+        self._last_start = now
+        if self._jitter:
+            self._gap = max(self._delay, self.crawl_delay) + self._jitter * random()
+
+    def finish(
+        self,
+        started: float,
+        now: float,
+        outcome: Outcome,
+        retry_after: float | None = None,
+        url: str | None = None,
+    ) -> None:
+        """Learn from a request's end.
+
+        Pass `url`, so that one URL refused many times is not taken for a host that refuses many.
+        """
+        self.active -= 1
+        self.used_at = now
+        if outcome == ANSWERED:
+            took, latency = now - started, self.latency
+            self.latency = took if latency is None else latency + 0.2 * (took - latency)
+            if self._throttle is not None:
+                self._throttle.answered(started, url, self._recent)
+            self._recent = self._recent * math.exp(self.last_answer - now) + 1.0
+            self.last_answer = now
+            self._limit.answered(started, now)
+        elif outcome == FAILED:
+            self._limit.failed(started, now)
+        elif outcome != ABANDONED:
+            self._refused(started, now, url, certain=outcome == THROTTLED)
+        if retry_after is not None:
+            self.pause(now + retry_after)
+
+    def pause(self, until: float) -> None:
+        """Start nothing before `until`. A longer pause stays as it is."""
+        self.paused_until = max(self.paused_until, until)
+
+    def set_crawl_delay(self, delay: float, now: float) -> None:
+        """Set the floor from a robots.txt fetched just now, which counts as a request."""
+        self.crawl_delay = delay
+        if delay:
+            self._last_start = max(self._last_start, now)
+
+    def is_throttling(self, now: float) -> bool:
+        """Whether a 503 that has just been given to `finish` is the host's doing, not its URL's.
+
+        It is while the host is backing off from a run of refusals of different URLs, and for as
+        long as three or more were refused for the first time since its last answer. A URL counts
+        as evidence only once, so a lone broken one, or several among healthy ones, never make
+        this true: their retries are spent as for any 5xx.
+        """
+        return self._throttle is not None and self._throttle.is_throttling(now)
+
+    def stalled(self, now: float) -> bool:
+        """Whether the host has refused, and answered nothing, for the whole stall timeout."""
+        return now >= self.stalls_at and not self._left_alone(now)
+
+    @property
+    def stalls_at(self) -> float:
+        """When the host will be stalled unless it answers; infinite if it is not refusing."""
+        return self._throttle.refusing_since + self._stall_timeout if self._throttle else math.inf
+
+    def expired(self, now: float) -> bool:
+        """Whether nobody needs this state and forgetting it breaks no promise to the host."""
+        return (
+            now - self.used_at > _IDLE_LIFETIME
+            and not (self.users or self.active or self.waiters)
+            and now - self.paused_until > _IDLE_LIFETIME
+            and now >= self._last_start + max(self._gap * self.sharers, self.interval)
+        )
+
+    def _refused(self, started: float, now: float, url: str | None, *, certain: bool) -> None:
+        if self._throttle is None:
+            self._throttle = Throttle()
+        elif self._left_alone(started):
+            self._throttle.refusing_since = math.inf
+        self.pause(self._throttle.refused(started, now, url, certain=certain))
+
+    def _left_alone(self, now: float) -> bool:
+        """Time in which nobody asked is no evidence of a stall."""
+        assert self._throttle is not None
+        return now - max(self._throttle.last_refusal, self.paused_until) > _IDLE_LIFETIME

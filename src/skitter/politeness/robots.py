@@ -1,0 +1,223 @@
+"""robots.txt, as RFC 9309 defines it.
+
+protego is not used: it parses a file of many agents in quadratic time, takes a group for "ski" as
+one for "skitter", and misses a group for "skitter/1.0".
+"""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Self
+
+from skitter import urls
+
+_MAX_BYTES = 500 * 1024
+_BOM = re.compile(rb"\xef(?:\xbb\xbf?)?")
+# The colon is optional, since its absence is a common slip whose meaning is plain.
+_RECORD = re.compile(
+    rb"(user[ _-]?agent|allow|dis{1,2}al{1,2}ow|crawl[ _-]?delay|site-?map)(?:\s*+:|\s)\s*+(.*)",
+    re.IGNORECASE,
+)
+_AGENT = re.compile(rb"[\w-]+|\*(?!\S)")
+_SECONDS = re.compile(rb"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(?:s[a-z]*)?")
+# Escapes of the characters that give a URL its structure (% & / = ?) differ from the characters.
+_STRUCTURAL = "%&/=?"
+_ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})")
+# Rough bytes of memory, beyond the text itself.
+_SIZE_OF_RULES = 400
+_SIZE_OF_RULE = 300
+_SIZE_OF_STRING = 60
+
+# Rank (twice the length, plus one for Allow, which wins a tie); the longest literal, as a quick
+# test; the literals between wildcards; and what the path must end with, if anchored.
+_Wildcard = tuple[int, str, tuple[str, ...], str | None]
+
+
+class RobotsRules:
+    """What one robots.txt asks of one agent.
+
+    `sitemaps` holds normalised URLs, and `size` roughly the bytes of memory that the rules take.
+    """
+
+    __slots__ = ("_heads", "_nodes", "crawl_delay", "sitemaps", "size")
+
+    def __init__(
+        self,
+        rules: Iterable[tuple[bool, str]] = (),
+        crawl_delay: float | None = None,
+        sitemaps: Iterable[str] = (),
+    ) -> None:
+        """`rules` pairs whether it allows with a pattern, one character for each of its bytes."""
+        self.crawl_delay = crawl_delay
+        self.sitemaps = list(sitemaps)
+        self.size = _SIZE_OF_RULES + sum(_SIZE_OF_STRING + len(url) for url in self.sitemaps)
+        # Rules are filed under their text before the first wildcard, so that a URL meets only
+        # those whose head it starts with.
+        nodes: dict[str, _Node] = {}
+        distinct = set(rules)
+        if not all(allow for allow, _ in distinct):
+            for allow, pattern in distinct:
+                self.size += _file_rule(nodes, allow, pattern)
+        self._heads = sorted(nodes)
+        self._nodes = [nodes[head] for head in self._heads]
+        _link_parents(self._nodes)
+
+    @classmethod
+    def from_response(cls, status: int, body: bytes, agent: str, url: str | None = None) -> Self:
+        """Read a 2xx response; a 4xx allows everything.
+
+        Sitemaps given by a relative path are resolved against `url`, and left out without it.
+        """
+        if not 200 <= status < 300:
+            return cls()
+        group, sitemaps = _read(body, agent.lower().encode())
+        found = (urls.resolve(url or sitemap, sitemap) for sitemap in sitemaps)
+        return cls(group.rules, group.crawl_delay, dict.fromkeys(filter(None, found)))
+
+    def allows(self, url: str) -> bool:
+        """Whether a normalised URL may be fetched: the longest matching rule decides."""
+        if not self._heads:
+            return True
+        path = urls.target(url)
+        if "%" in path:
+            path = _unescape(path)
+        best = 1
+        # Every head that the path starts with is an ancestor of the last one sorted before it.
+        index = bisect_right(self._heads, path)
+        node = self._nodes[index - 1] if index else None
+        while node is not None:
+            if path.startswith(node.head):
+                rank = node.exact if node.exact and path == node.head else node.prefix
+                if rank > best:
+                    best = rank
+                for rank, needle, middle, end in node.wildcards:
+                    if rank <= best:
+                        break
+                    if needle in path and _matches(path, len(node.head), middle, end):
+                        best = rank
+            node = node.parent
+        return best & 1 == 1 or path == "/robots.txt"
+
+
+@dataclass(slots=True)
+class _Node:
+    """The best ranks of the plain rules with one head, and its wildcard rules, best first."""
+
+    head: str
+    prefix: int = 0
+    exact: int = 0
+    wildcards: list[_Wildcard] = field(default_factory=list)
+    parent: "_Node | None" = None
+
+
+def _file_rule(nodes: dict[str, _Node], allow: bool, pattern: str) -> int:
+    """Add a rule to its node, and return the memory that this takes."""
+    rank = 2 * len(_unescape(pattern)) + allow
+    anchored = pattern.endswith("$")
+    size = 0
+    for spelling in _spellings(pattern.removesuffix("$")):
+        head, *rest = map(_unescape, spelling.split("*"))
+        node = nodes.get(head) or nodes.setdefault(head, _Node(head))
+        if any(rest):
+            end = rest[-1] if anchored else None
+            middle = tuple(filter(None, rest[:-1] if anchored else rest))
+            node.wildcards.append((rank, max(rest, key=len), middle, end))
+        elif anchored and not rest:
+            node.exact = max(node.exact, rank)
+        else:
+            node.prefix = max(node.prefix, rank)
+        size += _SIZE_OF_RULE + len(spelling) + _SIZE_OF_STRING * len(rest)
+    return size
+
+
+def _spellings(pattern: str) -> set[str]:
+    """In a query, a slash means the same whether it is escaped or not."""
+    path, mark, query = pattern.partition("?")
+    if not query:
+        return {pattern}
+    plain = query.replace("%2F", "/").replace("%2f", "/")
+    return {pattern, path + mark + plain, path + mark + plain.replace("/", "%2F")}
+
+
+def _link_parents(nodes: list[_Node]) -> None:
+    """Point each of the sorted nodes to the one with the longest head that its own starts with."""
+    parent = None
+    for node in nodes:
+        while parent is not None and not node.head.startswith(parent.head):
+            parent = parent.parent
+        node.parent, parent = parent, node
+        node.exact = max(node.exact, node.prefix) if node.exact else 0
+        node.wildcards.sort(key=lambda wildcard: -wildcard[0])
+
+
+def _matches(path: str, position: int, middle: tuple[str, ...], end: str | None) -> bool:
+    # The first place that fits a literal is always the best, so nothing is tried twice.
+    for literal in middle:
+        position = path.find(literal, position)
+        if position < 0:
+            return False
+        position += len(literal)
+    return end is None or path.endswith(end, position)
+
+
+def _unescape(text: str) -> str:
+    return _ESCAPE.sub(_unescape_one, text) if "%" in text else text
+
+
+def _unescape_one(escape: re.Match[str]) -> str:
+    character = chr(int(escape[1], 16))
+    return escape[0].upper() if character in _STRUCTURAL else character
+
+
+@dataclass(slots=True)
+class _Group:
+    rules: list[tuple[bool, str]] = field(default_factory=list)
+    crawl_delay: float | None = None
+
+
+def _read(body: bytes, agent: bytes) -> tuple[_Group, list[str]]:
+    """The agent's groups merged, else those for everyone; and the sitemaps."""
+    groups: dict[bytes, _Group] = {}
+    current: dict[bytes, _Group] = {}
+    sitemaps = []
+    naming_agents = after_delay = False
+    for name, value in _records(body):
+        if name.startswith(b"user"):
+            if not naming_agents:
+                current = {}
+            naming_agents, after_delay = True, False
+            token = _AGENT.match(value.lower())
+            if token and token[0] in (agent, b"*"):
+                current[token[0]] = groups.setdefault(token[0], _Group())
+        elif name.startswith(b"site"):
+            sitemaps.append(value.decode(errors="replace"))
+        elif name.startswith(b"crawl"):
+            after_delay = True
+            if seconds := _SECONDS.fullmatch(value):
+                for group in current.values():
+                    group.crawl_delay = max(group.crawl_delay or 0.0, float(seconds[1]))
+        elif name:
+            naming_agents = False
+            if value:
+                for group in current.values():
+                    group.rules.append((name == b"allow", value.decode("latin-1")))
+        elif after_delay:
+            # Only rules end a list of agents, but a Crawl-delay set off by a blank line is plainly
+            # a group of its own, and must not inherit the next group's "Disallow: /".
+            naming_agents = False
+    return groups.get(agent) or groups.get(b"*") or _Group(), sitemaps
+
+
+def _records(body: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """The lower-case name and the value of each known line. Both are empty for a blank line."""
+    if len(body) > _MAX_BYTES:
+        # Half a rule would say something else than the whole.
+        body = body[: max(body.rfind(end, 0, _MAX_BYTES + 1) for end in (b"\n", b"\r")) + 1]
+    if bom := _BOM.match(body):
+        body = body[bom.end() :]
+    for line in body.splitlines():
+        if record := _RECORD.match(line.partition(b"#")[0].strip()):
+            yield record[1].lower(), record[2]
+        elif not line.strip():
+            yield b"", b""

@@ -1,0 +1,101 @@
+"""What refusals (429 and 503) mean, and how long to back off after them."""
+
+import math
+from random import random
+
+from skitter.politeness.rate import Rate
+
+_FIRST_BACK_OFF = 1.0
+PACED_BACK_OFF = 0.4
+_LONGEST_BACK_OFF = 60.0
+_JITTER = 0.2
+# A 503 that may be one URL's own fault costs its host only this.
+_BREATHER = 0.05
+# Each newly refused URL adds 1 to the suspicion and each answer fades it. Passing the threshold
+# takes three refusals close together, or a steady third of all requests.
+_FADE = 0.8
+_SUSPICIOUS = 2.5
+_MANY_URLS = 3
+_REMEMBERED_URLS = 4096
+
+
+class Throttle:
+    """The state of a host that has refused a request.
+
+    A refusal that is believed blocks the host: after a back-off, one request at a time probes it,
+    and each refused probe doubles the back-off. The first answer ends the block and sets the rate.
+    """
+
+    __slots__ = (
+        "_back_off",
+        "_blocked_at",
+        "_blocked_until",
+        "_refused",
+        "_struck_at",
+        "_suspicion",
+        "_unanswered",
+        "blocked",
+        "last_refusal",
+        "rate",
+        "refusing_since",
+    )
+
+    def __init__(self) -> None:
+        self.rate = Rate()
+        self.blocked = False
+        self.refusing_since = math.inf
+        self.last_refusal = self._blocked_at = self._blocked_until = self._struck_at = -math.inf
+        self._back_off = self._suspicion = 0.0
+        self._unanswered = 0  # URLs refused for the first time since the last answer
+        self._refused: set[int] = set()
+
+    def is_throttling(self, now: float) -> bool:
+        return self._unanswered >= _MANY_URLS or now < self._blocked_until
+
+    def answered(self, started: float, url: str | None, recent: float) -> None:
+        self.refusing_since = math.inf
+        self._unanswered = 0
+        self._suspicion *= _FADE
+        self._refused.discard(hash(url))
+        if self.blocked and started > self._struck_at:
+            self.blocked = False
+            self.rate.resume(self._blocked_at, started, recent)
+        self.rate.accepted(started)
+
+    def refused(self, started: float, now: float, url: str | None, *, certain: bool) -> float:
+        """Note a refusal, `certain` if it can only mean "too fast". Returns when to go on."""
+        nothing_answered = self.refusing_since < math.inf
+        self.refusing_since = min(self.refusing_since, now)
+        self.last_refusal = now
+        if self._is_new(url):
+            self._unanswered += 1
+            self._suspicion += 1
+            if not certain and self._suspicion < _SUSPICIOUS:
+                return now + _BREATHER
+        elif not (nothing_answered if certain else self._unanswered >= _MANY_URLS):
+            return now
+        # Requests that were already on their way when the last back-off began are old news.
+        if started > self._struck_at:
+            self._strike(started, now)
+        return self._blocked_until
+
+    def _strike(self, started: float, now: float) -> None:
+        if self.blocked:
+            back_off = 2 * self._back_off
+        else:
+            self.blocked, self._blocked_at = True, started
+            interval = self.rate.interval
+            back_off = max(PACED_BACK_OFF, 2 * interval) if interval else _FIRST_BACK_OFF
+        self._back_off = min(back_off, _LONGEST_BACK_OFF / (1 + _JITTER))
+        self._struck_at = now
+        self._blocked_until = now + self._back_off * (1 + _JITTER * random())
+
+    def _is_new(self, url: str | None) -> bool:
+        if url is None:
+            return True
+        if hash(url) in self._refused:
+            return False
+        if len(self._refused) >= _REMEMBERED_URLS:
+            self._refused.clear()
+        self._refused.add(hash(url))
+        return True
