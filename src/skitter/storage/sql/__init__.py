@@ -1,0 +1,1 @@
+"""The built-in backends: one implementation in SQL, on several databases."""

@@ -1,0 +1,122 @@
+"""The built-in storage backends."""
+
+import os
+from pathlib import Path
+from typing import TypeVar
+
+from skitter.errors import StorageError
+from skitter.storage.contract import StorageBackend
+from skitter.storage.sql.cache import SqlCache
+from skitter.storage.sql.database import Database, Transaction
+from skitter.storage.sql.products import SqlDataset, SqlProduct, SqlStore
+from skitter.storage.sql.queue import SqlQueue
+from skitter.storage.sql.sqlite import Sqlite
+from skitter.storage.sql.workers import Presence
+
+DEFAULT_FOLDER = ".skitter"
+_DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3")
+_LONGEST_NAME = 512
+P = TypeVar("P", bound=SqlProduct)
+
+
+class SqlStorage(StorageBackend):
+    def __init__(self, database: Database) -> None:
+        self.database = database
+        self.cache = SqlCache(database)
+        self._presence = Presence(database)
+        self._alias_prefix = os.urandom(8).hex()
+        self._aliased: dict[int, SqlProduct] = {}
+        # One client for each queue, so that any handle can settle what another fetched.
+        self._queues: dict[int, SqlQueue] = {}
+
+    async def create_dataset_backend(
+        self, *, id: str | None = None, name: str | None = None, alias: str | None = None
+    ) -> SqlDataset:
+        return await self._open(SqlDataset, id, name, alias)
+
+    async def create_key_value_store_backend(
+        self, *, id: str | None = None, name: str | None = None, alias: str | None = None
+    ) -> SqlStore:
+        return await self._open(SqlStore, id, name, alias)
+
+    async def create_request_queue_backend(
+        self, *, id: str | None = None, name: str | None = None, alias: str | None = None
+    ) -> SqlQueue:
+        queue = await self._open(SqlQueue, id, name, alias)
+        return self._queues.setdefault(queue.id, queue)
+
+    async def close(self) -> None:
+        """Also gives back requests in progress and drops what was opened by alias."""
+        try:
+            for queue in list(self._queues.values()):
+                await queue.release()
+            while self._aliased:
+                await self._aliased.popitem()[1].drop()
+        finally:
+            await self.database.close()
+
+    async def _open(
+        self, product: type[P], storage_id: str | None, name: str | None, alias: str | None
+    ) -> P:
+        given = [value for value in (storage_id, name, alias) if value is not None] or ["default"]
+        if len(given) > 1:
+            raise ValueError("give only one of id, name and alias")
+        label = given[0]
+        if (
+            not isinstance(label, str)
+            or not label.isprintable()
+            or not 0 < len(label) <= _LONGEST_NAME
+        ):
+            raise ValueError(f"a storage's name must be 1 to {_LONGEST_NAME} printable characters")
+        if storage_id is not None:
+            number = int(label) if label.isdecimal() and len(label) < 18 else 0
+            sql = "SELECT id FROM storages WHERE kind = ? AND id = ?"
+            if not await self.database.read(lambda tx: tx.rows(sql, product.kind, number)):
+                raise StorageError(f"there is no {product.kind} with the id {label!r}")
+            return product(self.database, self._presence, number)
+        if alias is not None:
+            label = f"{self._alias_prefix} {alias}"
+        identity = (product.kind, label, int(alias is not None))
+        find = "SELECT id FROM storages WHERE kind = ? AND name = ? AND is_alias = ?"
+
+        def create(tx: Transaction) -> int:
+            tx.execute(
+                "INSERT INTO storages (kind, name, is_alias, created, modified, tally)"
+                " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (kind, name, is_alias) DO NOTHING",
+                *(*identity, tx.now(), tx.now(), b"{}"),
+            )
+            return int(tx.rows(find, *identity)[0][0])
+
+        found = await self.database.read(lambda tx: tx.rows(find, *identity))
+        number = found[0][0] if found else await self.database.write(create)
+        opened = product(self.database, self._presence, number)
+        if alias is not None:
+            self._aliased[number] = opened
+        return opened
+
+
+class SqliteStorage(SqlStorage):
+    """Storage on this machine: a folder, or a file that ends in .db, .sqlite or .sqlite3."""
+
+    database: Sqlite
+
+    def __init__(self, path: str | os.PathLike[str] = DEFAULT_FOLDER) -> None:
+        place = Path(path).expanduser().absolute()
+        is_file = place.suffix.lower() in _DATABASE_ENDINGS and not place.is_dir()
+        self.path = place if is_file else place / "skitter.db"
+        super().__init__(Sqlite(self.path))
+
+
+class MemoryStorage(SqlStorage):
+    """Storage that creates no files and lasts as long as this object."""
+
+    def __init__(self) -> None:
+        super().__init__(Sqlite(None))
+
+
+def open_storage(place: str | os.PathLike[str]) -> SqlStorage:
+    """The built-in backend for a path or a URL."""
+    scheme, is_url, _ = os.fspath(place).partition("://")
+    if not is_url:
+        return SqliteStorage(place)
+    raise ValueError(f"storage must be a path or a postgresql:// URL, not a {scheme}:// URL")

@@ -1,0 +1,113 @@
+"""The little that the SQL backends need of a database, and their tables."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, Protocol, TypeVar
+
+from skitter.errors import StorageError
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+FORMAT_VERSION = 1
+
+# Request states appear as numbers, here and in queries, because a partial index serves only a
+# query that repeats its condition literally. They are those of `ledger.State`.
+_TABLES = """
+CREATE TABLE storages (
+    id {serial}, kind TEXT NOT NULL, name TEXT NOT NULL, is_alias INTEGER NOT NULL,
+    created DOUBLE PRECISION NOT NULL, modified DOUBLE PRECISION NOT NULL, tally {bytes} NOT NULL,
+    UNIQUE (kind, name, is_alias)
+);
+CREATE TABLE items (
+    storage BIGINT NOT NULL, position BIGINT NOT NULL, request BIGINT, data {bytes} NOT NULL,
+    PRIMARY KEY (storage, position)
+);
+CREATE INDEX items_of_request ON items (request) WHERE request IS NOT NULL;
+CREATE TABLE entries (
+    storage BIGINT NOT NULL, key {bytes} NOT NULL, part INTEGER NOT NULL,
+    content_type TEXT NOT NULL, data {bytes} NOT NULL,
+    PRIMARY KEY (storage, key, part)
+);
+CREATE TABLE requests (
+    id {row_id}, storage BIGINT NOT NULL, key {bytes} NOT NULL, host TEXT NOT NULL,
+    state INTEGER NOT NULL, rank DOUBLE PRECISION NOT NULL, depth BIGINT NOT NULL,
+    is_counted INTEGER NOT NULL, depth_group TEXT, worker BIGINT, locked_until DOUBLE PRECISION,
+    claimed_by BIGINT, memo {bytes}, data {bytes} NOT NULL,
+    UNIQUE (storage, key)
+);
+CREATE INDEX waiting ON requests (storage, rank, id) WHERE state = 0;
+CREATE INDEX waiting_by_host ON requests (storage, host, rank, id) WHERE state = 0;
+CREATE INDEX leased ON requests (storage, worker) WHERE state = 1;
+CREATE INDEX held ON requests (storage, depth_group, depth) WHERE state = 2;
+CREATE INDEX open_depths ON requests (storage, depth_group, depth)
+    WHERE depth_group IS NOT NULL AND state < 3;
+CREATE INDEX claims ON requests (claimed_by) WHERE claimed_by IS NOT NULL;
+CREATE TABLE workers (
+    id {serial}, storage BIGINT NOT NULL, role TEXT NOT NULL, machine TEXT NOT NULL,
+    pid BIGINT NOT NULL, started DOUBLE PRECISION NOT NULL,
+    heard DOUBLE PRECISION NOT NULL, locked_until DOUBLE PRECISION
+);
+CREATE TABLE cache (
+    key TEXT PRIMARY KEY, used DOUBLE PRECISION NOT NULL, size BIGINT NOT NULL,
+    data {bytes} NOT NULL
+);
+CREATE INDEX cache_by_use ON cache (used);
+CREATE TABLE facts (name TEXT PRIMARY KEY, value BIGINT NOT NULL);
+INSERT INTO facts VALUES ('format', {version}), ('cache_bytes', 0)
+"""
+
+
+class Transaction(Protocol):
+    """Runs SQL that has `?` placeholders."""
+
+    #: Appended to a SELECT to keep other writers off its rows until the commit.
+    for_update: str
+
+    def rows(self, sql: str, *values: Any) -> list[Row]: ...
+
+    def execute(self, sql: str, *values: Any) -> int:
+        """Returns the number of rows changed."""
+
+    def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
+        """Returns the number of rows changed."""
+
+    def now(self) -> float:
+        """Seconds since the epoch, by a clock that all workers share."""
+
+
+class Database(ABC):
+    """Runs functions in transactions, and reports trouble as StorageError."""
+
+    #: Says where the data is, without any password.
+    location: str
+    #: Whether runs of one crawl on this database work together instead of refusing each other.
+    is_shared = False
+
+    @abstractmethod
+    async def read(self, work: Callable[[Transaction], T]) -> T: ...
+
+    @abstractmethod
+    async def write(self, work: Callable[[Transaction], T]) -> T: ...
+
+    @abstractmethod
+    def write_aside(self, work: Callable[[Transaction], object]) -> None:
+        """Write from another thread, on a connection of its own."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def create_tables(tx: Transaction, **column_types: str) -> None:
+    """`serial` ids are never reused; `row_id` ones may be."""
+    for statement in _TABLES.format(version=FORMAT_VERSION, **column_types).split(";"):
+        tx.execute(statement)
+
+
+def check_format(tx: Transaction, location: str) -> None:
+    [(version,)] = tx.rows("SELECT value FROM facts WHERE name = 'format'")
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"{location} was written by a newer skitter (format {version}; this one reads up to "
+            f"{FORMAT_VERSION}): upgrade skitter or use other storage"
+        )

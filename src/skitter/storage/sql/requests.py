@@ -1,0 +1,96 @@
+"""Reading and writing the rows of queues, inside a transaction."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+
+import msgspec
+
+from skitter.request import SITEMAP_LABEL, Request
+from skitter.storage.ledger import SECONDS_PER_PRIORITY, State, Tally
+from skitter.storage.sql.database import Row, Transaction
+from skitter.urls import host_and_port
+
+_LONGEST_KEY = 256
+encode_request = msgspec.json.Encoder().encode
+_decode_request = msgspec.json.Decoder(Request).decode
+
+_INSERT = """
+INSERT INTO requests (storage, key, host, state, rank, depth, is_counted, depth_group, data)
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (storage, key) DO NOTHING"""
+
+
+def stored_key(unique_key: str) -> bytes:
+    """Keys stay readable, so that a site's rows are neighbours in the index, unless too long."""
+    key = unique_key.encode()
+    return key if len(key) <= _LONGEST_KEY else key[:_LONGEST_KEY] + hashlib.sha256(key).digest()
+
+
+def decode_request(data: bytes, depth: int) -> Request:
+    request = _decode_request(data)
+    request.depth = depth
+    return request
+
+
+def rank_of(request: Request, now: float, *, forefront: bool) -> float:
+    """Lower goes first: by time of arrival, less a head start for priority."""
+    return -now if forefront else now - request.priority * SECONDS_PER_PRIORITY
+
+
+def arrival(tx: Transaction, tally: Tally) -> float:
+    """The time, made to rise with every batch whatever the clock does."""
+    tally["arrival"] = max(tx.now(), tally.get("arrival", 0) + 1e-6)
+    return tally["arrival"]
+
+
+def insert_requests(
+    tx: Transaction,
+    queue: int,
+    tally: Tally,
+    requests: Sequence[Request],
+    *,
+    forefront: bool = False,
+    depth_group: Callable[[Request], str] | None = None,
+    state: State = State.WAITING,
+) -> int:
+    """Add the requests whose keys are new, and return how many those are."""
+    now = arrival(tx, tally)
+    pages: list[Row] = []
+    sitemaps: list[Row] = []
+    for request in requests:
+        is_page = request.label != SITEMAP_LABEL
+        (pages if is_page else sitemaps).append(
+            (
+                queue,
+                stored_key(request.unique_key),
+                host_and_port(request.url),
+                int(State.HELD if depth_group else state),
+                rank_of(request, now, forefront=forefront),
+                request.depth,
+                int(is_page),
+                depth_group(request) if depth_group else None,
+                encode_request(request),
+            )
+        )
+    added = tx.execute_many(_INSERT, pages) if pages else 0
+    tally["total"] = tally.get("total", 0) + added
+    return added + (tx.execute_many(_INSERT, sitemaps) if sitemaps else 0)
+
+
+def release_leases(tx: Transaction, queue: int, worker: int) -> None:
+    tx.execute(
+        "UPDATE requests SET state = 0, worker = NULL, locked_until = NULL"
+        " WHERE storage = ? AND worker = ? AND state = 1",
+        queue,
+        worker,
+    )
+
+
+def open_states(tx: Transaction, queue: int) -> tuple[bool, bool]:
+    """Whether any request waits and whether any is leased, at one instant."""
+    [(waiting, leased)] = tx.rows(
+        "SELECT EXISTS (SELECT 1 FROM requests WHERE storage = ? AND state = 0),"
+        " EXISTS (SELECT 1 FROM requests WHERE storage = ? AND state = 1)",
+        queue,
+        queue,
+    )
+    return bool(waiting), bool(leased)
