@@ -1,0 +1,69 @@
+"""JSON Lines, JSON and CSV."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from typing import Any, BinaryIO
+
+import msgspec
+
+from skitter.storage.export.records import Selection, check_width, decode_item, decode_shallow
+
+# Spreadsheets skip leading blanks, and some read the full-width signs as the plain ones.
+_FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff\u200b]*+[=+\-@＝＋－＠]")
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
+
+
+async def write_json_lines(selection: Selection, file: BinaryIO) -> int:
+    count = 0
+    async for batch in selection.kept():
+        file.write(b"\n".join(map(selection.narrow, batch)))
+        file.write(b"\n")
+        count += len(batch)
+    return count
+
+
+async def write_json(selection: Selection, file: BinaryIO) -> int:
+    count = 0
+    file.write(b"[")
+    async for batch in selection.kept():
+        file.write(b",\n" if count else b"\n")
+        file.write(b",\n".join(map(selection.narrow, batch)))
+        count += len(batch)
+    file.write(b"\n]\n" if count else b"]\n")
+    return count
+
+
+async def write_csv(selection: Selection, file: BinaryIO) -> int:
+    columns = selection.fields or await _all_columns(selection)
+    if columns:
+        file.write(_csv_rows([columns]))
+    count = 0
+    async for batch in selection.kept():
+        file.write(_csv_rows(map(decode_item(item).get, columns) for item in batch))
+        count += len(batch)
+    return count
+
+
+async def _all_columns(selection: Selection) -> list[str]:
+    """Every item's fields, in order of first appearance."""
+    columns: dict[str, object] = {}
+    async for batch in selection.kept():
+        for item in batch:
+            columns.update(dict.fromkeys(decode_shallow(item)))
+        check_width(len(columns))
+    return list(columns)
+
+
+def _csv_rows(rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode()
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str):
+        is_formula = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
+        return f"'{value}" if is_formula else value
+    return "" if value is None else msgspec.json.encode(value).decode()
