@@ -38,7 +38,9 @@ class Limit:
         self._lowered_at = -math.inf
         # The limit and mean latency before a halving that has yet to prove itself.
         self._trial: tuple[int, float] | None = None
-        self._begin_round()
+        self._answers = self._failures = 0
+        self._total = 0.0
+        self._fastest = math.inf
 
     def answered(self, started: float, now: float) -> None:
         if started < self._lowered_at:

@@ -45,7 +45,9 @@ class HostPace:
         "_jitter",
         "_last_start",
         "_limit",
-        "_recent",
+        "_previous_second",
+        "_second_began",
+        "_this_second",
         "_stall_timeout",
         "_throttle",
         "active",
@@ -78,7 +80,8 @@ class HostPace:
         self._delay = self._gap = delay
         self._jitter = jitter
         self._stall_timeout = stall_timeout
-        self._recent = 0.0  # answers, each fading over about a second
+        self._this_second = self._previous_second = 0  # counts of answers
+        self._second_began = -math.inf
         self._throttle: Throttle | None = None  # most hosts never refuse
 
     @property
@@ -129,14 +132,17 @@ class HostPace:
             took, latency = now - started, self.latency
             self.latency = took if latency is None else latency + 0.2 * (took - latency)
             if self._throttle is not None:
-                self._throttle.answered(started, url, self._recent)
-            self._recent = self._recent * math.exp(self.last_answer - now) + 1.0
+                self._throttle.answered(started, url, self._recent_answers())
+            if (age := now - self._second_began) >= 1.0:
+                self._previous_second = self._this_second if age < 2.0 else 0
+                self._second_began, self._this_second = now, 0
+            self._this_second += 1
             self.last_answer = now
             self._limit.answered(started, now)
         elif outcome == FAILED:
             self._limit.failed(started, now)
         elif outcome != ABANDONED:
-            self._refused(started, now, url, certain=outcome == THROTTLED)
+            self._refused(started, now, url, certain=outcome == THROTTLED or bool(retry_after))
         if retry_after is not None:
             self.pause(now + retry_after)
 
@@ -176,6 +182,12 @@ class HostPace:
             and not (self.users or self.active or self.waiters)
             and now - self.paused_until > _IDLE_LIFETIME
             and now >= self._last_start + max(self._gap * self.sharers, self.interval)
+        )
+
+    def _recent_answers(self) -> float:
+        """About how many answers came in the second up to the last one."""
+        return self._this_second + self._previous_second * (
+            1.0 - (self.last_answer - self._second_began) if self._previous_second else 0.0
         )
 
     def _refused(self, started: float, now: float, url: str | None, *, certain: bool) -> None:

@@ -16,7 +16,7 @@ _MAX_BYTES = 500 * 1024
 _BOM = re.compile(rb"\xef(?:\xbb\xbf?)?")
 # The colon is optional, since its absence is a common slip whose meaning is plain.
 _RECORD = re.compile(
-    rb"(user[ _-]?agent|allow|dis{1,2}al{1,2}ow|crawl[ _-]?delay|site-?map)(?:\s*+:|\s)\s*+(.*)",
+    rb"(user[ _-]?agent|allow|dis{1,2}al{1,2}ow|crawl[ _-]?delay|site-?map)(?:\s*+:|\s|$)\s*+(.*)",
     re.IGNORECASE,
 )
 _AGENT = re.compile(rb"[\w-]+|\*(?!\S)")
@@ -180,22 +180,26 @@ def _read(body: bytes, agent: bytes) -> tuple[_Group, list[str]]:
     """The agent's groups merged, else those for everyone; and the sitemaps."""
     groups: dict[bytes, _Group] = {}
     current: dict[bytes, _Group] = {}
+    delayed: dict[bytes, _Group] = {}  # those of `current` that the next Crawl-delay is meant for
     sitemaps = []
     naming_agents = after_delay = False
     for name, value in _records(body):
         if name.startswith(b"user"):
             if not naming_agents:
                 current = {}
+            if after_delay or not naming_agents:
+                delayed = {}
             naming_agents, after_delay = True, False
             token = _AGENT.match(value.lower())
             if token and token[0] in (agent, b"*"):
-                current[token[0]] = groups.setdefault(token[0], _Group())
+                current[token[0]] = delayed[token[0]] = groups.setdefault(token[0], _Group())
         elif name.startswith(b"site"):
-            sitemaps.append(value.decode(errors="replace"))
+            if value:
+                sitemaps.append(value.decode(errors="replace"))
         elif name.startswith(b"crawl"):
             after_delay = True
             if seconds := _SECONDS.fullmatch(value):
-                for group in current.values():
+                for group in delayed.values():
                     group.crawl_delay = max(group.crawl_delay or 0.0, float(seconds[1]))
         elif name:
             naming_agents = False

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 from skitter.errors import ContentError
 
-_MAX_DEPTH = 256
+_MAX_DEPTH = 64
 _MAX_TAGS = 4_000_000
 _MAX_TOKEN = 32 * 1024
 # For each root: the element of an entry, and its child that holds the location.
@@ -23,7 +23,7 @@ _FORMATS = {
 _SECTION_ENDS = {"!--": "-->", "![CDATA[": "]]>"}
 # An element with nothing but text in it is one token, which halves the work.
 _TOKEN = re.compile(
-    r"<(?:(?P<name>[^\s<>/!?]++)(?P<attributes>[^<>]*+)>(?:(?P<text>[^<]*+)</(?P=name)>)?"
+    r"<(?:(?P<name>[^\s<>/!?]++)(?P<attributes>[^<>]*+)>(?:(?<!/>)(?P<text>[^<]*+)</(?P=name)>)?"
     r"|/(?P<closing>[^\s<>]++)\s*+>"
     r"|(?P<special>!--|!\[CDATA\[|!ENTITY))"
 )
@@ -116,6 +116,9 @@ class XmlLocations:
         self._open.append(name)
 
     def _enter(self, name: str, attributes: str, content: str | None) -> None:
+        self._location = None
+        if name == self._open[-1] and name in self._entries:
+            self._open.pop()  # the entry before was left unclosed
         parent = self._open[-1]
         is_empty = attributes.endswith("/")
         if name in self._holders and parent in self._entries:
@@ -125,7 +128,7 @@ class XmlLocations:
                 self._emit(content, parent)
             elif not is_empty:
                 self._location = ""
-        if content is None and not is_empty and not (name == parent and name in self._entries):
+        if content is None and not is_empty:
             self._open.append(name)
             if len(self._open) > _MAX_DEPTH:
                 raise ContentError(f"the sitemap nests over {_MAX_DEPTH} elements deep")

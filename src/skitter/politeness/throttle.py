@@ -6,15 +6,17 @@ from random import random
 from skitter.politeness.rate import Rate
 
 _FIRST_BACK_OFF = 1.0
-PACED_BACK_OFF = 0.4
+_PACED_BACK_OFF = 0.25  # a known rate is overstepped only slightly
 _LONGEST_BACK_OFF = 60.0
 _JITTER = 0.2
 # A 503 that may be one URL's own fault costs its host only this.
 _BREATHER = 0.05
 # Each newly refused URL adds 1 to the suspicion and each answer fades it. Passing the threshold
-# takes three refusals close together, or a steady third of all requests.
-_FADE = 0.8
-_SUSPICIOUS = 2.5
+# takes four refusals close together, or a steady quarter of all requests.
+_FADE = 0.9
+_SUSPICIOUS = 3.9
+# So many answers in a row show that the 503s of a host are not random.
+_CLEAN_RUN = 60
 _MANY_URLS = 3
 _REMEMBERED_URLS = 4096
 
@@ -30,6 +32,8 @@ class Throttle:
         "_back_off",
         "_blocked_at",
         "_blocked_until",
+        "_clean_run",
+        "_host_at_fault",
         "_refused",
         "_struck_at",
         "_suspicion",
@@ -47,18 +51,21 @@ class Throttle:
         self.last_refusal = self._blocked_at = self._blocked_until = self._struck_at = -math.inf
         self._back_off = self._suspicion = 0.0
         self._unanswered = 0  # URLs refused for the first time since the last answer
+        self._clean_run = 0  # answers since the last such refusal
+        self._host_at_fault = False
         self._refused: set[int] = set()
 
     def is_throttling(self, now: float) -> bool:
-        return self._unanswered >= _MANY_URLS or now < self._blocked_until
+        return self._unanswered >= _MANY_URLS or (self._host_at_fault and now < self._blocked_until)
 
     def answered(self, started: float, url: str | None, recent: float) -> None:
         self.refusing_since = math.inf
         self._unanswered = 0
+        self._clean_run += 1
         self._suspicion *= _FADE
         self._refused.discard(hash(url))
         if self.blocked and started > self._struck_at:
-            self.blocked = False
+            self.blocked = self._host_at_fault = False
             self.rate.resume(self._blocked_at, started, recent)
         self.rate.accepted(started)
 
@@ -70,7 +77,12 @@ class Throttle:
         if self._is_new(url):
             self._unanswered += 1
             self._suspicion += 1
-            if not certain and self._suspicion < _SUSPICIOUS:
+            clean_run, self._clean_run = self._clean_run, 0
+            # A rate that we were raising has met the host's limit again.
+            expected = self.rate.interval and (self.rate.searching or clean_run >= _CLEAN_RUN)
+            if expected or self._suspicion >= _SUSPICIOUS or self._unanswered >= _MANY_URLS:
+                self._host_at_fault = True
+            elif not certain:
                 return now + _BREATHER
         elif not (nothing_answered if certain else self._unanswered >= _MANY_URLS):
             return now
@@ -85,7 +97,7 @@ class Throttle:
         else:
             self.blocked, self._blocked_at = True, started
             interval = self.rate.interval
-            back_off = max(PACED_BACK_OFF, 2 * interval) if interval else _FIRST_BACK_OFF
+            back_off = max(_PACED_BACK_OFF, 2 * interval) if interval else _FIRST_BACK_OFF
         self._back_off = min(back_off, _LONGEST_BACK_OFF / (1 + _JITTER))
         self._struck_at = now
         self._blocked_until = now + self._back_off * (1 + _JITTER * random())
