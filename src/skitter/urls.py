@@ -13,6 +13,9 @@ import ada_url
 
 from skitter.errors import InvalidUrlError
 
+#: The base of a document that has no URL: only absolute links resolve against it.
+NO_BASE = "about:blank"
+
 _WEB = ("http://", "https://")
 _HAS_SCHEME = re.compile(r"[a-z][a-z0-9+.-]*:(?!\d+(?:[/?#]|$))", re.IGNORECASE)
 _USERINFO = re.compile(r"(?<=://)[^/?#\s]*@")
@@ -53,7 +56,7 @@ def from_user(text: str) -> str:
 def join(base: str, href: str, encoding: str | None = None) -> str | None:
     """Resolve a reference of any scheme, keeping its fragment. None if it is malformed."""
     if encoding is not None and "?" in href and not href.isascii():
-        href = _encode_query(href, encoding.lower())
+        href = _encode_query(href, encoding)
     try:
         return ada_url.join_url(base, href)
     except ValueError:
@@ -69,11 +72,19 @@ def resolve(base: str, href: str, encoding: str | None = None) -> str | None:
     return split_credentials(url)[0] if "@" in url else url
 
 
+def codec_for(encoding: str) -> str:
+    """The Python codec in which a page of this encoding writes queries and forms."""
+    encoding = encoding.lower()
+    if encoding in _UTF8_QUERIES:
+        return "utf-8"
+    return codecs.lookup(_WEB_CODECS.get(encoding, encoding)).name
+
+
 def _encode_query(href: str, encoding: str) -> str:
     """Browsers write a query in the page's encoding, though the path is always UTF-8."""
-    if encoding in _UTF8_QUERIES:
+    codec = codec_for(encoding)
+    if codec == "utf-8":
         return href
-    codec = codecs.lookup(_WEB_CODECS.get(encoding, encoding)).name
 
     def escape(run: re.Match[str]) -> str:
         return quote(run[0].encode(codec, "xmlcharrefreplace"), safe="")

@@ -2,8 +2,8 @@
 
 import msgspec
 
+from skitter.content.bm25 import check_query
 from skitter.content.nodes import check_css
-from skitter.content.relevance import check_query
 
 
 class ContentOptions(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):

@@ -1,80 +1,279 @@
 """A page: everything that can be read from one body, each part computed on first use."""
 
+from collections.abc import Mapping
 from typing import Any, Self
 
-import turbohtml
-from turbohtml import Document
+from turbohtml import Document, Element
 
 from skitter import urls
-from skitter.content import nodes
-from skitter.content.main import keep_main_content
+from skitter.checks import check_count
+from skitter.content import chunks, converters, forms, links, markdown, nodes, parsing
+from skitter.content.chunks import Chunk
+from skitter.content.converters import Converted
+from skitter.content.formats import Kind, kind_of
+from skitter.content.forms import FormValue, Submission
+from skitter.content.lazy import lazy
+from skitter.content.metadata import metadata_of, title_of
 from skitter.content.nodes import Node
 from skitter.content.options import ContentOptions
-from skitter.response import Response
+from skitter.content.schema import Schema
+from skitter.content.tables import Table, tables_of
+from skitter.response import Response, media_type_of
+
+_DEFAULTS = ContentOptions()
+_WHOLE = ContentOptions(full_page=True)
+_CONVERTERS = {
+    "xhtml": converters.from_xhtml,
+    "text": converters.from_text,
+    "markdown": converters.from_markdown,
+    "json": converters.from_json,
+    "xml": converters.from_xml,
+}
 
 
 class Page:
+    """An HTML page, PDF, feed, or file of text, Markdown or JSON.
+
+    Nothing is parsed until it is asked for, and then once. Reading a body that is damaged beyond
+    use raises ContentError. Use a page from one thread at a time.
+    """
+
     def __init__(
-        self, body: str | bytes, url: str, content_type: str, options: ContentOptions | None
+        self,
+        body: str | bytes,
+        url: str,
+        content_type: str,
+        options: ContentOptions | None = None,
+        *,
+        rendered: bool = False,
     ) -> None:
+        #: The URL that the body came from, after redirects.
         self.url = url
-        self.options = options or ContentOptions()
         self._body = body
-        self._charset = content_type.partition("charset=")[2] or None
-        self._tree = self._parse()
+        self._content_type = content_type
+        self._options = options or _DEFAULTS
+        self._rendered = rendered
+        self._lent = False  # whether the caller holds nodes of the tree
 
     @classmethod
     def from_html(
         cls, html: str | bytes, url: str = "", options: ContentOptions | None = None
     ) -> Self:
-        return cls(html, url, "text/html", options)
+        """A page from markup. Links resolve against `url`; bytes are decoded as a browser would."""
+        if not isinstance(html, str | bytes):
+            raise TypeError(f"html must be str or bytes, not {type(html).__name__}")
+        if url:
+            urls.normalise(url)
+        return cls(
+            html.removeprefix("\ufeff") if isinstance(html, str) else html,
+            url,
+            "text/html",
+            options,
+        )
 
     @classmethod
     def from_response(cls, response: Response, options: ContentOptions | None = None) -> Self:
+        if response.rendered:
+            return cls(
+                response.body, response.url, "text/html;charset=utf-8", options, rendered=True
+            )
         return cls(response.body, response.url, response.headers.get("content-type", ""), options)
 
-    def _parse(self) -> Document:
-        return turbohtml.parse(self._body, encoding=self._charset, positions=False)
+    def __repr__(self) -> str:
+        return f"<Page {urls.redact(self.url)}>"
 
-    @property
+    def __getstate__(self) -> dict[str, Any]:
+        """Copies and pickles leave the trees behind."""
+        return {
+            name: value for name, value in vars(self).items() if name not in ("_tree", "_content")
+        }
+
+    @lazy
+    def title(self) -> str | None:
+        return title_of(self._tree)
+
+    @lazy
+    def markdown(self) -> str:
+        """The content as GitHub-flavoured Markdown."""
+        if self._options.query is None:
+            return self._markdown
+        text, plain = self._divisible()
+        relevant = chunks.relevant_markdown(text, self._options.query, plain=plain)
+        return converters.literal_markdown(relevant) if plain else relevant
+
+    @lazy
+    def text(self) -> str:
+        """The content as plain text."""
+        if self._options.query is not None:
+            return Page.from_html(converters.markdown_to_html(self.markdown), options=_WHOLE).text
+        if self._source and self._source.text is not None:
+            return self._source.text
+        _ = self._markdown  # first, since writing the text spoils the tree
+        return markdown.to_text(self._content)
+
+    @lazy
+    def html(self) -> str:
+        """The whole page as it was sent. Other kinds of body are converted to HTML."""
+        if self._source:
+            return self._source.html
+        body = self._body
+        return body if isinstance(body, str) else parsing.decode(body, self.encoding)
+
+    @lazy
+    def metadata(self) -> dict[str, Any]:
+        """Title, description, language, author, dates, canonical URL, JSON-LD and Open Graph."""
+        return metadata_of(self._tree, self.title, self._base)
+
+    @lazy
+    def tables(self) -> list[Table]:
+        """The data tables of the whole page, within the selectors to keep and drop."""
+        if self._options.keep is None and self._options.drop is None:
+            return tables_of(self._tree)
+        tree = self._parse()
+        markdown.narrow(tree, self._options)
+        return tables_of(tree)
+
+    @lazy
+    def links(self) -> list[str]:
+        """The distinct http(s) URLs that the whole page links to, without fragments."""
+        return urls.resolve_all(self._base, self._hrefs, self.encoding)
+
+    @lazy
+    def base_url(self) -> str:
+        """What the page's links resolve against."""
+        return links.base_url(self._tree, self.url)
+
+    @lazy
     def encoding(self) -> str:
+        """The encoding that the body was read in, as the Encoding Standard names it."""
         return self._tree.encoding or "UTF-8"
 
-    @property
-    def base_url(self) -> str:
-        return self._tree.base_url(self.url)
-
-    @property
-    def title(self) -> str | None:
-        title = self._tree.find("title")
-        return None if title is None else title.text
-
-    @property
-    def html(self) -> str:
-        return self._tree.html
-
-    @property
-    def markdown(self) -> str:
-        return keep_main_content(self._parse()).to_markdown()
-
-    @property
-    def text(self) -> str:
-        return keep_main_content(self._parse()).to_text()
-
-    @property
-    def metadata(self) -> dict[str, Any]:
-        return {"title": self.title}
-
     def hrefs(self, selector: str | None = None) -> list[str]:
-        found = [link.attr("href") for link in self._tree.select(selector or "a")]
-        return [href for href in found if href is not None]
+        """The links as written. With a selector, those that it matches or that are inside."""
+        return self._hrefs.copy() if selector is None else links.hrefs_in(self._tree, selector)
 
-    @property
-    def links(self) -> list[str]:
-        return urls.resolve_all(self.base_url, self.hrefs(), self.encoding)
+    def anchors(self) -> list[tuple[str, str]]:
+        """The URL and the text of each link."""
+        resolved = [
+            (urls.resolve(self._base, href, self.encoding), text)
+            for href, text in links.labelled_hrefs(self._tree)
+        ]
+        return [(url, text) for url, text in resolved if url is not None]
 
     def css(self, selector: str) -> list[Node]:
+        """The elements that match a CSS selector."""
+        self._lent = True
         return nodes.css(self._tree, selector)
 
     def xpath(self, expression: str) -> list[Node]:
+        """The results of an XPath 1.0 expression."""
+        self._lent = True
         return nodes.xpath(self._tree, expression)
+
+    def json(self) -> Any:
+        """The body read as JSON, whatever its type. Raises ContentError."""
+        return converters.read_json(self._decoded("utf-8"))
+
+    def chunks(self, max_chars: int = 2000) -> list[Chunk]:
+        """The Markdown in pieces that follow its headings.
+
+        Only a piece with a code block or a table can be longer than `max_chars`: those stay whole.
+        """
+        check_count("max_chars", max_chars)
+        text, plain = self._divisible()
+        if self._options.query is not None:
+            text = chunks.relevant_markdown(text, self._options.query, plain=plain)
+        return chunks.chunks_of(text, max_chars, plain=plain)
+
+    def relevant(self, query: str) -> list[Chunk]:
+        """The sections of the content that answer a query, the best first."""
+        text, plain = self._divisible()
+        return chunks.relevant_chunks(text, query, plain=plain)
+
+    def extract(self, schema: Schema | Mapping[str, Any]) -> Any:
+        """The JSON-ready data that a schema describes. A missing required field raises."""
+        if not isinstance(schema, Schema):
+            schema = Schema(schema)
+        return schema.read(self._tree, self.base_url)
+
+    def form(
+        self,
+        selector: str = "form",
+        values: Mapping[str, FormValue] | None = None,
+        *,
+        click: str | None = None,
+    ) -> Submission:
+        """What a browser would send for this form, with `values` filled in.
+
+        `click` is a CSS selector for the submit button. Raises ContentError if there is no form.
+        """
+        return forms.submit(
+            self._tree, selector, values or {}, click, url=self.url, base=self._base
+        )
+
+    @property
+    def _base(self) -> str:
+        return self.base_url or urls.NO_BASE
+
+    @lazy
+    def _kind(self) -> Kind:
+        if isinstance(self._body, str):
+            return "html"
+        return kind_of(media_type_of(self._content_type), self.url, self._body)
+
+    def _decoded(self, usual_charset: str | None) -> str:
+        if isinstance(self._body, str):
+            return self._body
+        charset = parsing.charset_of(self._content_type) or usual_charset
+        return parsing.decode(self._body, parsing.encoding_of(self._body, charset))
+
+    @lazy
+    def _source(self) -> Converted | None:
+        """None for HTML."""
+        kind, body = self._kind, self._body
+        if kind == "html" or isinstance(body, str):
+            return None
+        if kind == "pdf":
+            from skitter.content.pdf import from_pdf
+
+            return from_pdf(body)
+        usual = None if kind in ("text", "markdown") else converters.xml_charset(body)
+        return _CONVERTERS[kind](self._decoded(usual))
+
+    def _parse(self) -> Document:
+        if source := self._source:
+            return parsing.parse(source.html)
+        return parsing.parse(self._body, parsing.charset_of(self._content_type))
+
+    @lazy
+    def _tree(self) -> Document:
+        """The tree as parsed. Only `_content` changes it, having taken it away from here."""
+        return self._parse()
+
+    @lazy
+    def _hrefs(self) -> list[str]:
+        return links.all_hrefs(self._tree)
+
+    @lazy
+    def _content(self) -> Element:
+        # These cost far less now than a second parse would later.
+        _ = self.metadata, self._hrefs, self.encoding
+        tree = self._parse() if self._lent else vars(self).pop("_tree", None) or self._parse()
+        if self._rendered:
+            tree.remove("noscript")
+        whole = self._source is not None and not self._source.is_web_page
+        return markdown.content_of(tree, self.base_url, self._options, whole=whole)
+
+    @lazy
+    def _markdown(self) -> str:
+        """Before any query."""
+        source, options = self._source, self._options
+        if source and source.markdown is not None and not (options.keep or options.drop):
+            return source.markdown
+        return markdown.to_markdown(self._content)
+
+    def _divisible(self) -> tuple[str, bool]:
+        """What chunks are cut from, and whether that is plain text."""
+        if self._source and self._source.text is not None:
+            return self._source.text, True
+        return self._markdown, False

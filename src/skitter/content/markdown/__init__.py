@@ -1,0 +1,122 @@
+"""GitHub-flavoured Markdown: turbohtml's writer, on a tree that is first mended for it."""
+
+import re
+
+from turbohtml import Document, Element, Markdown, Text
+
+from skitter.content.grid import cells_of
+from skitter.content.main import keep_main_content
+from skitter.content.markdown import structure
+from skitter.content.markdown.code import fix_code_block, unfold_listing
+from skitter.content.markdown.links import Addresses, fix_images, fix_links
+from skitter.content.markdown.maths import fix_typeset_maths, fix_written_maths
+from skitter.content.markdown.raw import RAW, write_raw
+from skitter.content.markdown.tables import ALIGNED, fix_table, write_aligned
+from skitter.content.options import ContentOptions
+from skitter.content.text import BLOCKS, one_line
+
+__all__ = ["content_of", "fix_typeset_maths", "mend", "narrow", "to_markdown", "to_text"]
+
+_CODE_BLOCKS = ("pre", "xmp", "listing", "plaintext")
+_EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img")
+_LATE_TAGS = (*structure.LATE, "table")
+_INNER_UNDERSCORES = re.compile(r"\\_(?<=[^\W_]\\_)(?:\\_)*+(?=[^\W_])")
+_BLANK_PARAGRAPH = re.compile(r"(?:\A|\n\n)(?:&#160;|\xa0)(?:&#160;|[\xa0 ])*+(?=\n\n|\Z)")
+
+
+def _write_script(element: Element, markdown: str) -> str:
+    """Markdown has no superscript or subscript, and without them 10² would read 102."""
+    return f"<{element.tag}>{markdown}</{element.tag}>" if markdown.strip() else ""
+
+
+_STYLE = Markdown(
+    converters={RAW: write_raw, ALIGNED: write_aligned, "sup": _write_script, "sub": _write_script}
+)
+
+
+def narrow(document: Document, options: ContentOptions) -> bool:
+    """Apply the selectors to drop and keep, in place. True if `keep` matched."""
+    if options.drop:
+        document.remove(options.drop)
+    matches = document.select(options.keep) if options.keep else []
+    if not (options.keep and matches):
+        return False
+    document.prune(options.keep)
+    for match in matches:
+        parent = match.parent
+        if match.tag not in BLOCKS and type(parent) is Element and not parent.closest(options.keep):
+            match.wrap(Element("div"))
+    return True
+
+
+def content_of(
+    document: Document, base: str, options: ContentOptions, *, whole: bool = False
+) -> Element:
+    """Cut the document down to the content that `options` choose, ready to be written."""
+    encoding = document.encoding
+    kept = narrow(document, options)
+    typesets = fix_typeset_maths(document)
+    root = document.select_one("body")
+    if root is None:
+        return Element("div")
+    if not (kept or whole or options.full_page):
+        root = keep_main_content(document)
+    if root.tag != "body":  # so that the fixes, which look below the root, see it too
+        root = root.wrap(Element("div"))
+    mend(root, Addresses(base, encoding), typesets=typesets, hidden_too=kept)
+    return root
+
+
+def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: bool) -> None:
+    images = []
+    for element in list(root.iter_elements(_EARLY_TAGS)):
+        tag = element.tag
+        if tag in _CODE_BLOCKS:
+            element.tag = "pre"
+        elif tag == "table":
+            unfold_listing(element)
+        elif tag == "img":
+            images.append(element)
+        else:
+            structure.EARLY[tag](element)
+    text = root.text
+    if not hidden_too:
+        structure.drop_hidden(root, len(text))
+    for pre in root.select("pre"):
+        fix_code_block(pre)
+    if "\\" in text or "$" in text:
+        fix_written_maths(root, everywhere=typesets)
+    fix_images(images, addresses)
+    fix_links(root, addresses)
+    tables = []
+    for element in list(root.iter_elements(_LATE_TAGS)):
+        tag = element.tag
+        if tag == "table":
+            tables.append(element)
+        else:
+            structure.LATE[tag](element)
+    for table in tables:
+        if table.tag == "table":  # a table in a cell has become lines by now
+            fix_table(table)
+
+
+def to_markdown(root: Element) -> str:
+    markdown = root.to_markdown(_STYLE)
+    # Inside a word an underscore is never emphasis. Escaped, snake_case cannot be searched for.
+    if "\\_" in markdown and "\\_" not in root.text:
+        markdown = _INNER_UNDERSCORES.sub(lambda run: run[0][1::2], markdown)
+    if "&#160;" in markdown and "&#160;" not in root.text:
+        markdown = _BLANK_PARAGRAPH.sub("", markdown).lstrip("\n")
+    return markdown
+
+
+def to_text(root: Element) -> str:
+    """Plain text, with a tab between the cells of a row. This spoils the tree for Markdown."""
+    for power in root.select("sup"):
+        before = power.previous_sibling
+        if before is not None and before.text[-1:].isdigit() and power.text.lstrip("-−+").isdigit():
+            power.insert(0, Text("^"))
+    for table in root.select("table"):
+        rows = ("\t".join(map(one_line, cells_of(row))) for row in table.select("tr"))
+        table.replace_with(Element("pre", None, [Text("\n".join(filter(str.strip, rows)))]))
+    return root.to_text()

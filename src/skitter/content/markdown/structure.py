@@ -1,0 +1,193 @@
+"""Elements that Markdown lacks, or that pages misuse, rewritten as ones that it has."""
+
+import re
+from collections.abc import Callable
+
+from turbohtml import Element, Node, Text
+
+from skitter.content.markdown.links import move_link
+from skitter.content.text import BLOCKS, HEADINGS, first_text, has_text, squeeze
+
+_UNSEEN_STYLE = re.compile(
+    r"(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE
+)
+_EMPHASIS = {"b": "strong", "strong": "strong", "i": "em", "em": "em", "code": "code"}
+_SPACE = " \t\r\n\xa0"
+_INTEGER = re.compile(r"\s*(-?\d{1,8})\s*")
+
+
+def drop_hidden(root: Element, size: int) -> None:
+    """Drop what no reader sees. Tabs stay, and so does a page that a script is to reveal."""
+    for element in root.select("[hidden], [style], dialog:not([open])"):
+        hidden = element.attr("hidden") not in (None, "until-found") or element.tag == "dialog"
+        if (
+            (hidden or _UNSEEN_STYLE.search(element.attr("style") or ""))
+            and element.attr("role") != "tabpanel"
+            and len(element.text) * 2 <= size
+        ):
+            element.extract()
+
+
+def _to_block(element: Element) -> None:
+    element.tag = "div"
+
+
+def _to_code(element: Element) -> None:
+    element.tag = "code"
+
+
+def _keep_apart(element: Element) -> None:
+    element.insert_before(Text(" "))
+    element.insert_after(Text(" "))
+
+
+def _fix_button(button: Element) -> None:
+    if squeeze(button.text).lower() in ("copy", "copy code", "copy to clipboard", "copied!"):
+        button.extract()
+    else:
+        _keep_apart(button)
+
+
+def _fix_embed(embed: Element) -> None:
+    """A player or a titled frame becomes a link to what it shows."""
+    source = embed if embed.attr("src") else embed.select_one("source[src]")
+    label = embed.attr("title") or embed.attr("aria-label")
+    if embed.tag != "iframe":
+        label = label or embed.tag.capitalize()
+    if source is None or not label:
+        embed.extract()
+    else:
+        link = Element("a", {"href": source.attr("src")}, [Text(label)])
+        embed.replace_with(Text(" "), link, Text(" "))
+
+
+def _fix_term(term: Element) -> None:
+    """A term is set in bold above its definition, and an API signature as code."""
+    if next(term.iter_elements(BLOCKS), None) is not None or not has_text(term):
+        return
+    if term.has_class("sig"):
+        signature = squeeze(term.remove("a:has(> .viewcode-link)").text)
+        term.clear()
+        term.append(Element("code", None, [Text(signature)]))
+    else:
+        term.strip_tags("b, strong")
+    term.wrap_children(Element("strong"))
+
+
+def _fix_list(items: Element) -> None:
+    if not has_text(items) and not items.select_one("img, input, hr"):
+        items.extract()
+    elif items.tag == "ol":
+        _fix_numbers(items)
+    else:
+        items.tag = "ul"
+
+
+def _fix_numbers(items: Element) -> None:
+    """Markdown only counts upwards by one, so any other numbers are written out."""
+    step = 1 if items.attr("reversed") is None else -1
+    entries = [item for item in items if type(item) is Element and item.tag == "li"]
+    number = _integer(items.attr("start"), 1 if step == 1 else len(entries)) - step
+    numbers = []
+    for item in entries:
+        number = _integer(item.attr("value"), number + step)
+        numbers.append(number)
+        item.attrs.pop("value", None)
+    items.attrs.pop("reversed", None)
+    first = numbers[0] if numbers else 1
+    if first >= 0 and numbers == list(range(first, first + len(numbers))):
+        items.attrs["start"] = str(first)
+        return
+    items.tag = "ul"
+    for number, item in zip(numbers, entries, strict=True):
+        if text := first_text(item):
+            text.insert_before(Text(f"{number}. "))
+
+
+def _integer(text: str | None, default: int) -> int:
+    found = _INTEGER.fullmatch(text) if text else None
+    return int(found[1]) if found else default
+
+
+def _fix_item(item: Element) -> None:
+    if not (item.parent and item.parent.closest("ul, ol")):
+        before = item.previous_sibling
+        while type(before) is Text and not before.data.strip():
+            before = before.previous_sibling
+        if type(before) is Element and before.tag == "ul":
+            before.append(item)
+        else:
+            item.wrap(Element("ul"))
+
+
+def _fix_heading(heading: Element) -> None:
+    if not heading.text.strip("\u200b" + _SPACE) and not heading.select_one("img"):
+        heading.extract()
+    elif link := heading.closest("a[href]"):
+        move_link(link, heading)
+
+
+def _fix_break(line_break: Element) -> None:
+    """A break at the edge of a block shows nothing, and two in a row part paragraphs."""
+    parent = line_break.parent
+    while type(parent) is Element and parent.tag in _EMPHASIS:
+        if _neighbour(line_break, forwards=True) is None:
+            parent.insert_after(line_break)
+        elif _neighbour(line_break, forwards=False) is None:
+            parent.insert_before(line_break)
+        else:
+            break
+        parent = line_break.parent
+    if type(parent) is not Element:
+        return
+    before = _neighbour(line_break, forwards=False)
+    if parent.tag in BLOCKS if before is None else type(before) is Element and before.tag in BLOCKS:
+        line_break.extract()
+    elif type(before) is Element and before.tag == "br":
+        before.extract()
+        if not parent.closest("td, th"):
+            line_break.replace_with(Element("p"))
+
+
+def _neighbour(node: Node, *, forwards: bool) -> Node | None:
+    for sibling in node.next_siblings if forwards else node.previous_siblings:
+        if type(sibling) is Element or (type(sibling) is Text and sibling.data.strip(_SPACE)):
+            return sibling
+    return None
+
+
+def _fix_inline(element: Element) -> None:
+    """Join a run of the same emphasis or code, which Markdown cannot set side by side."""
+    kind = _EMPHASIS[element.tag]
+    before = element.previous_sibling
+    if type(before) is Element and _EMPHASIS.get(before.tag) == kind:
+        before.extend(element.children)
+        element.extract()
+
+
+Fix = Callable[[Element], object]
+
+#: Run before links are resolved.
+EARLY: dict[str, Fix] = {
+    **dict.fromkeys(
+        ("svg", "select", "datalist", "textarea", "canvas", "noembed", "title", "script", "style"),
+        Element.extract,
+    ),
+    **dict.fromkeys(("iframe", "video", "audio"), _fix_embed),
+    **dict.fromkeys(
+        ("center", "form", "fieldset", "legend", "hgroup", "search", "noframes", "dialog"),
+        _to_block,
+    ),
+    "button": _fix_button,
+    "label": _keep_apart,
+    "tt": _to_code,
+}
+#: Run once links, images and code blocks are final.
+LATE: dict[str, Fix] = {
+    **dict.fromkeys(HEADINGS, _fix_heading),
+    **dict.fromkeys(("ul", "ol", "menu", "dir"), _fix_list),
+    **dict.fromkeys(_EMPHASIS, _fix_inline),
+    "li": _fix_item,
+    "dt": _fix_term,
+    "br": _fix_break,
+}

@@ -1,0 +1,149 @@
+"""Reshape tables into what GFM can hold: a header and rows of one-line cells."""
+
+from copy import deepcopy
+
+from turbohtml import Element, Node, Text
+
+from skitter.content.grid import MAX_REPEATED, Grid, cells_of, grid_of, sections_of
+from skitter.content.markdown.code import code_lines
+from skitter.content.text import BLOCKS, first_text, has_text
+
+#: Wraps a table whose columns are aligned, which turbohtml does not write.
+ALIGNED = "_aligned"
+
+_RULES = {"left": ":---", "center": ":---:", "right": "---:"}
+_BREAKING = tuple(BLOCKS - {"caption", "tbody", "td", "tfoot", "th", "thead", "tr"} | {"br"})
+_BULLETS = ("• ", "◦ ")
+
+
+def fix_table(table: Element) -> None:
+    grid = grid_of(table)
+    if grid is None:
+        _unfold(table)
+        return
+    if not has_text(table) and not table.select_one("img"):
+        table.extract()
+        return
+    _flatten_cells(table, grid)
+    if captions := table.select(":scope > caption"):
+        for caption in captions:
+            caption.tag = "p"
+        table.insert_before(*captions)
+    columns = grid.columns()
+    rules = [_rule(column[-1]) if column else "---" for column in columns]
+    if set(rules) - {"---"}:
+        table.wrap(Element(ALIGNED, {"rules": " | ".join(rules)})).wrap(Element("div"))
+    if not _is_plain(table, grid):
+        _rebuild(table, grid, columns)
+
+
+def write_aligned(wrapper: Element, table: str) -> str:
+    lines = table.strip().split("\n", 2)
+    return "\n".join([lines[0], f"| {wrapper.attr('rules')} |", *lines[2:]])
+
+
+def _rule(cell: Element) -> str:
+    style = (cell.attr("style") or "").partition("text-align:")[2].partition(";")[0]
+    return _RULES.get((style or cell.attr("align") or "").strip().lower(), "---")
+
+
+def _unfold(table: Element) -> None:
+    """Write a layout table as its cells' blocks. A row of short cells stays one line."""
+    for rows in sections_of(table):
+        for row in rows:
+            inline = next(row.iter_elements(_BREAKING), None) is None
+            for cell in cells_of(row):
+                cell.tag = "span" if inline else "div"
+                cell.append(Text(" "))
+            row.tag = "div"
+    for part in table:
+        if type(part) is Element:
+            part.tag = "div"
+    table.tag = "div"
+
+
+def _is_plain(table: Element, grid: Grid) -> bool:
+    return (
+        len(grid.head) == 1
+        and not table.select_one("[colspan], [rowspan], tfoot, tbody ~ thead, tr:not(:has(> *))")
+        and not any(None in row for row in (*grid.head, *grid.body))
+    )
+
+
+def _rebuild(table: Element, grid: Grid, columns: list[list[Element]]) -> None:
+    """Give every row the same number of cells. A short merged cell is repeated downwards."""
+    spare: dict[Element, bool] = {}
+
+    def content(cell: Element | None) -> list[Node]:
+        if cell is None:
+            return []
+        if cell not in spare:
+            spare[cell] = len(cell.inner_html) <= MAX_REPEATED
+        elif not spare[cell]:
+            return []
+        return [deepcopy(child) for child in cell]
+
+    header = [
+        Element("th", None, [node for cell in column for node in (*content(cell), Text(" "))])
+        for column in columns or [[] for _ in grid.body[0]]
+    ]
+    rows = [Element("tr", None, header)]
+    for row in grid.body:
+        starts = [None if cell == left else cell for left, cell in zip([None, *row], row)]  # noqa: B905
+        rows.append(Element("tr", None, [Element("td", None, content(cell)) for cell in starts]))
+    table.clear()
+    table.append(Element("tbody", None, rows))
+
+
+def _flatten_cells(table: Element, grid: Grid) -> None:
+    if next(table.iter_elements(_BREAKING), None) is None:
+        return
+    for cell in dict.fromkeys(cell for row in (*grid.head, *grid.body) for cell in row):
+        if cell is None:
+            continue
+        blocks = [part for part in cell.iter_elements() if part.tag in BLOCKS or part.tag == "br"]
+        if blocks and not (len(blocks) == len(cell) == 1 and blocks[0].tag == "p"):
+            _flatten(cell, blocks)
+
+
+def _flatten(cell: Element, blocks: list[Element]) -> None:
+    """Write the blocks of a cell as lines."""
+    for block in blocks:
+        if block.tag in ("ul", "ol"):
+            _mark_items(block)
+    for block in blocks:
+        if block.tag in ("td", "th"):
+            block.append(Text(" "))
+        elif block.tag != "br":
+            block.insert_before(Element("br"))
+            block.insert_after(Element("br"))
+        if block.tag == "pre":
+            block.replace_with(*code_lines(block))
+        elif block.tag != "br":
+            block.tag = "span"
+    _drop_spare_breaks(cell)
+
+
+def _mark_items(items: Element) -> None:
+    nested = (items.parent is not None and items.parent.closest("ul, ol, td, th")) or items
+    bullet = _BULLETS[nested.tag in ("ul", "ol")]
+    for number, item in enumerate(items.select(":scope > li"), 1):
+        if first := first_text(item):
+            first.insert_before(Text(f"{number}. " if items.tag == "ol" else bullet))
+
+
+def _drop_spare_breaks(cell: Element) -> None:
+    """Keep one break between two lines, and none at either end."""
+    started = False
+    pending: list[Element] = []
+    spare: list[Element] = []
+    for node in cell.descendants:
+        if type(node) is Element and node.tag == "br":
+            pending.append(node)
+        elif (
+            node.data.strip() if type(node) is Text else type(node) is Element and node.tag == "img"
+        ):
+            spare += pending[started:]
+            pending, started = [], True
+    for node in spare + pending:
+        node.extract()

@@ -1,0 +1,60 @@
+"""From bytes to text and to the tree that a browser would show."""
+
+import re
+
+import turbohtml
+from turbohtml import Document, Element, Node
+from turbohtml.detect import detect  # also registers the "whatwg-" codecs
+
+_CHARSET = re.compile(r";\s*charset\s*=\s*[\"']?([\w:.-]+)", re.IGNORECASE | re.ASCII)
+
+
+def charset_of(content_type: str) -> str | None:
+    found = _CHARSET.search(content_type)
+    return found[1] if found else None
+
+
+def parse(markup: str | bytes, charset: str | None = None) -> Document:
+    try:
+        document = turbohtml.parse(
+            markup,
+            encoding=charset,
+            detect_encoding=True,
+            positions=False,
+            allow_declarative_shadow_roots=False,
+        )
+    except LookupError:  # browsers ignore a charset that they do not know
+        return parse(markup)
+    for template in reversed(document.select("template")):
+        _apply_template(template)
+    return document
+
+
+def encoding_of(body: bytes, charset: str | None) -> str:
+    """The encoding of a body that is not HTML."""
+    if charset is not None and (start := parse(body[:3], charset)).encoding_confidence == "certain":
+        return start.encoding or "UTF-8"
+    return (detect(body).encoding or "UTF-8").removesuffix("-SIG")
+
+
+def decode(body: bytes, encoding: str) -> str:
+    return body.decode(f"whatwg-{encoding}").removeprefix("\ufeff")
+
+
+def _apply_template(template: Element) -> None:
+    """A shadow root takes the place of its host's children. Any other template is inert."""
+    host = template.parent
+    template.extract()
+    if template.attr("shadowrootmode") is None or not isinstance(host, Element):
+        return
+    assigned: dict[str, list[Node]] = {}
+    for child in host.children:
+        name = child.attr("slot") if isinstance(child, Element) else None
+        assigned.setdefault(name or "", []).append(child.extract())
+    for slot in template.select("slot"):
+        if filling := assigned.pop(slot.attr("name") or "", None):
+            slot.clear()
+            slot.extend(filling)
+        slot.unwrap()
+    for content in template.children:
+        host.extend(content.children)
