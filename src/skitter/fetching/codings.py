@@ -1,9 +1,11 @@
 """Undoes content codings piece by piece, so that no input can unpack into a large allocation."""
 
 import sys
-import zlib
 from collections.abc import Iterator
 from typing import Any, Protocol
+
+# The same API as the standard library's, at twice the speed.
+from zlib_ng import zlib_ng as zlib
 
 from skitter.errors import FetchError
 
@@ -67,7 +69,7 @@ class _Deflate:
                 while len(piece) == _PIECE and not stream.eof:
                     piece = stream.decompress(stream.unconsumed_tail, _PIECE)
                     yield piece
-            except zlib.error:
+            except zlib.error:  # type: ignore[misc]
                 raise _damaged("gzip or deflate data is damaged") from None
             data = stream.unused_data
 
@@ -81,7 +83,7 @@ class _Gzip(_Deflate):
 
 class _Brotli:
     def __init__(self) -> None:
-        import brotli
+        import brotli  # type: ignore[import-untyped]
 
         self._error = brotli.error
         self._stream = brotli.Decompressor()

@@ -1,23 +1,53 @@
 """Fetching over HTTP/1.1 and HTTP/2."""
 
-from collections.abc import Mapping
+import asyncio
+import base64
+import hashlib
+import os
+import re
+import ssl
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, Self
 
 import wreq
 
+from skitter import urls
+from skitter.checks import check_count, check_number
 from skitter.errors import FetchError
 from skitter.fetching import failures
-from skitter.fetching.codings import ACCEPT_ENCODING, Decoder
+from skitter.fetching import headers as http_headers
+from skitter.fetching.codings import ACCEPT_ENCODING, Decoder, too_large
+from skitter.fetching.proxies import EnvironmentProxies
+from skitter.fetching.spool import Spool
 from skitter.request import Request, Transfer
-from skitter.response import Response, media_type_of
+from skitter.response import Response
 
 USER_AGENT = "Mozilla/5.0 (compatible; skitter/0.1)"
+
+_DEFAULT_HEADERS = {
+    "user-agent": USER_AGENT,
+    "accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+    "accept-encoding": ACCEPT_ENCODING,
+}
+_METHODS = {
+    name: getattr(wreq.Method, name)
+    for name in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
+}
+_CLIENT_ERRORS = tuple(getattr(wreq, name) for name in wreq.exceptions.__all__)
+_LONGEST_TIMEOUT = 365 * 86400
+_IDLE_HOSTS = 512
 _PLAIN = Transfer()
 
 
 class Http:
-    """Fetches one hop over HTTP."""
+    """Fetches one hop over HTTP. Redirects, retries and statuses are the engine's to judge.
+
+    `timeout` covers a whole fetch and `max_bytes` its decoded body. `impersonate` names a browser
+    whose TLS, HTTP/2 and headers to copy, such as "chrome" or "firefox147". `ca_file` holds the
+    certificates to trust in place of the system's.
+    """
 
     def __init__(
         self,
@@ -26,13 +56,29 @@ class Http:
         max_bytes: int = 32 * 2**20,
         user_agent: str | None = None,
         headers: Mapping[str, str] | None = None,
+        impersonate: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
+        if timeout is None or max_bytes is None:
+            raise TypeError("timeout and max_bytes must be numbers, not None")
+        check_number("timeout", timeout)
+        check_count("max_bytes", max_bytes)
+        if headers is not None and not isinstance(headers, Mapping):
+            raise TypeError(f"headers must be a mapping, not a {type(headers).__name__}")
         self.timeout = timeout
         self.max_bytes = max_bytes
-        self.user_agent = user_agent or USER_AGENT
-        self._headers = {"accept-encoding": ACCEPT_ENCODING, "user-agent": self.user_agent}
-        self._headers.update(headers or {})
-        self.cache_identity = repr(self._headers)
+        self._profile = None if impersonate is None else _profile(impersonate)
+        self._headers = {} if impersonate else dict(_DEFAULT_HEADERS)
+        self._headers |= http_headers.checked(headers or {})
+        if user_agent is not None:
+            self._headers |= http_headers.checked({"User-Agent": user_agent})
+        #: The name that robots.txt is read for. It stays skitter's while impersonating.
+        self.user_agent = self._headers.get("user-agent", USER_AGENT)
+        self._trusted = None if ca_file is None else _read_certificates(Path(ca_file))
+        shape = (sorted(self._headers.items()), str(self._profile), max_bytes, str(ca_file))
+        #: Differs between fetchers that could get different responses to one request.
+        self.cache_identity = f"http:{hashlib.sha256(repr(shape).encode()).hexdigest()[:32]}"
+        self._environment = EnvironmentProxies()
         self._client: wreq.Client | None = None
 
     async def __aenter__(self) -> Self:
@@ -42,54 +88,170 @@ class Http:
         await self.close()
 
     async def close(self) -> None:
+        """Drop idle connections. Fetches in flight finish, and a later one starts afresh."""
+        # Not Client.close(), which would raise CancelledError in tasks that nobody cancelled.
         self._client = None
 
     async def fetch(self, request: Request) -> Response:
-        if self._client is None:
-            self._client = wreq.Client(
-                headers=self._headers,
-                no_proxy=True,
-                gzip=False,
-                brotli=False,
-                zstd=False,
-                deflate=False,
-            )
-        url, transfer = request.url, request.transfer or _PLAIN
-        timeout = request.timeout or self.timeout
-        options: dict[str, Any] = {"timeout": timedelta(seconds=timeout)}
-        if request.headers:
-            options["headers"] = dict(request.headers)
-        if request.payload is not None:
-            options["body"] = request.payload
-        proxy = transfer.session.proxy if transfer.session else None
-        if transfer.egress:
-            proxy = await transfer.egress.proxy_for(url, proxy)
-        if proxy:
-            options["proxy"] = wreq.Proxy.all(proxy)
+        """Return the response whatever its status, or raise FetchError."""
+        transfer = request.transfer or _PLAIN
+        seconds = min(request.timeout or self.timeout, _LONGEST_TIMEOUT)
+        url = request.url
+        options = _options(request, transfer, self._headers)
+        if "@" in url:
+            url = _move_credentials(url, options)
+        upstream = (transfer.session and transfer.session.proxy) or self._environment.for_url(url)
+        proxy = upstream
+        deadline = asyncio.timeout(seconds)
         try:
-            reply = await self._client.request(getattr(wreq.Method, request.method), url, **options)
-            status = reply.status.as_int()
-            headers = {str(k, "ascii"): str(v, "utf-8", "replace") for k, v in reply.headers}
-            success = 200 <= status < 300
-            media_type = media_type_of(headers.get("content-type", ""))
-            if success and transfer.wants and not transfer.wants(media_type):
-                await reply.close()
-                return Response(url, status, headers, has_body=False)
-            sink = transfer.sink if success else None
-            decoder = Decoder(headers.get("content-encoding"), request.max_bytes or self.max_bytes)
-            pieces = []
-            async for chunk in reply.stream():
-                if isinstance(chunk, memoryview):
-                    for piece in decoder.feed(bytes(chunk)):
-                        if sink:
-                            await sink(piece)
-                        else:
-                            pieces.append(piece)
-            decoder.finish()
-            return Response(url, status, headers, b"".join(pieces), sink is None)
-        except FetchError:
-            raise
-        except wreq.TimeoutError:
-            raise failures.timed_out(url, timeout) from None
-        except Exception as error:
-            raise failures.explain(error, url) from None
+            async with deadline:
+                if transfer.egress:
+                    proxy = await transfer.egress.proxy_for(url, upstream)
+                if proxy:
+                    options["proxy"] = wreq.Proxy.all(proxy)
+                client = self._client or self._open()
+                async with client.request(_METHODS[request.method], url, **options) as reply:
+                    response = Response(
+                        url, reply.status.as_int(), http_headers.read(reply.headers)
+                    )
+                    if response.status == 407 and upstream:
+                        raise failures.failure("proxy login", url)
+                    if transfer.session and (cookies := response.headers.get("set-cookie")):
+                        transfer.session.cookies.receive(url, cookies)
+                    await self._read_body(reply, response, request, transfer)
+                    return response
+        except TimeoutError:
+            if not deadline.expired():
+                raise  # The sink's own.
+            raise failures.timed_out(url, seconds) from None
+        except _CLIENT_ERRORS as error:
+            raise failures.explain(error, url, guarded=proxy != upstream) from None
+
+    async def _read_body(
+        self, reply: wreq.Response, response: Response, request: Request, transfer: Transfer
+    ) -> None:
+        success = 200 <= response.status < 300
+        if success and transfer.wants and not transfer.wants(response.media_type):
+            response.has_body = False
+            return
+        if request.method == "HEAD" or response.status in (204, 304):
+            return
+        limit = request.max_bytes or self.max_bytes
+        coding = response.headers.get("content-encoding")
+        if not coding and (reply.content_length or 0) > limit:
+            raise too_large(limit)
+        decoder = Decoder(coding, limit)
+        if success and transfer.sink:
+            response.has_body = False
+            await _pour(reply, decoder, transfer.sink)
+            return
+        with Spool() as spool:
+            await _pour(reply, decoder, spool.write)
+            response.body = spool.read()
+
+    def _open(self) -> wreq.Client:
+        options: dict[str, Any] = {
+            "headers": self._headers,
+            "runtime": wreq.Runtime(workers=1, work_steal=False),
+            "tls_verify": self._trusted or _system_certificates(),
+            "dns_options": wreq.DnsOptions(system_dns=True),
+            "pool_max_size": _IDLE_HOSTS,
+            "pool_idle_timeout": timedelta(seconds=30),
+            # Proxies are chosen for each request, where the guard has its say.
+            "no_proxy": True,
+            **dict.fromkeys(("gzip", "deflate", "brotli", "zstd"), False),
+            # Browsers put up with all of these.
+            "http1_options": wreq.Http1Options(
+                max_headers=256,
+                allow_spaces_after_header_name_in_responses=True,
+                allow_obsolete_multiline_headers_in_responses=True,
+                ignore_invalid_headers_in_responses=True,
+            ),
+        }
+        if self._profile is not None:
+            options["emulation"] = self._profile
+        self._client = wreq.Client(**options)
+        return self._client
+
+
+async def _pour(
+    reply: wreq.Response, decoder: Decoder, sink: Callable[[bytes], Awaitable[None]]
+) -> None:
+    async with reply.stream() as stream:
+        async for chunk in stream:
+            if isinstance(chunk, memoryview):  # Anything else is trailers.
+                for piece in decoder.feed(bytes(chunk)):
+                    await sink(piece)
+    decoder.finish()
+
+
+def _options(request: Request, transfer: Transfer, defaults: Mapping[str, str]) -> dict[str, Any]:
+    try:
+        if request.method not in _METHODS:
+            raise ValueError(f"the method must be one of {', '.join(_METHODS)}")
+        headers = http_headers.checked(request.headers) if request.headers else {}
+    except ValueError as error:
+        raise FetchError(str(error), cause="invalid request", retryable=False) from None
+    if transfer.session and (held := transfer.session.cookies.header_for(request.url)):
+        given = headers.get("cookie", defaults.get("cookie"))
+        headers["cookie"] = _merge_cookies(given, held) if given else held
+    options: dict[str, Any] = {"headers": headers} if headers else {}
+    if request.payload:
+        options["body"] = request.payload
+    elif request.method in ("POST", "PUT", "PATCH"):
+        options["headers"] = headers | {"content-length": "0"}
+    return options
+
+
+def _merge_cookies(given: str, held: str) -> str:
+    """A cookie that the caller wrote out wins over the jar's of that name."""
+    names = {pair.partition("=")[0].strip() for pair in given.split(";")}
+    others = [pair for pair in held.split("; ") if pair.partition("=")[0] not in names]
+    return "; ".join([given, *others])
+
+
+def _move_credentials(url: str, options: dict[str, Any]) -> str:
+    url, credentials = urls.split_credentials(url)
+    if credentials:
+        token = base64.b64encode(credentials.encode()).decode()
+        options.setdefault("headers", {}).setdefault("authorization", f"Basic {token}")
+    return url
+
+
+def _profile(name: str) -> wreq.Profile:
+    """A browser's name alone means its newest version."""
+    versions = {
+        (found[1].lower(), tuple(map(int, found[2].split("_")))): profile
+        for profile in dir(wreq.Profile)
+        if (found := re.fullmatch(r"([A-Za-z]+)(\d[\d_]*)", profile))
+    }
+    known = {family: profile for (family, _), profile in sorted(versions.items())}
+    families = ", ".join(known)
+    known |= {profile.lower(): profile for profile in versions.values()}
+    if not isinstance(name, str) or name.lower() not in known:
+        raise ValueError(
+            f"impersonate must be one of {families}, or one with a version "
+            f"such as {known['chrome'].lower()}, not {name!r}"
+        )
+    profile: wreq.Profile = getattr(wreq.Profile, known[name.lower()])
+    return profile
+
+
+def _read_certificates(path: Path) -> wreq.CertStore:
+    try:
+        pem = path.read_bytes()
+        if b"-----BEGIN CERTIFICATE-----" in pem:
+            return wreq.CertStore.from_pem_stack(pem)
+    except OSError as error:
+        raise ValueError(f"ca_file {str(path)!r} cannot be read: {error.strerror}") from None
+    except _CLIENT_ERRORS:
+        pass
+    raise ValueError(f"ca_file {str(path)!r} does not hold certificates in PEM form")
+
+
+def _system_certificates() -> wreq.CertStore | bool:
+    """What Python itself trusts, SSL_CERT_FILE included. Without any, wreq's own roots."""
+    paths = ssl.get_default_verify_paths()
+    if paths.cafile or paths.capath:
+        return wreq.CertStore(default_paths=True)
+    return True

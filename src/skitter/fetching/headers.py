@@ -1,0 +1,55 @@
+"""Checks the headers that go out and reads the ones that come in."""
+
+import re
+from collections.abc import Iterable, Mapping
+from urllib.parse import quote_from_bytes
+
+_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+_PRINTABLE = bytes(range(0x20, 0x7F))
+# The client frames the payload itself. A length copied from elsewhere would corrupt the request.
+_FRAMING = ("content-length", "transfer-encoding")
+_FIRST_WINS = ("location", "content-length", "etag", "last-modified", "date", "retry-after")
+
+
+def checked(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers with lower-case names. Raises ValueError, never quoting a value."""
+    result = {}
+    for name, value in headers.items():
+        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
+            raise ValueError("a header's name must be letters, digits and hyphens")
+        if not isinstance(value, str) or _CONTROL.search(value):
+            raise ValueError(f"the header {name} must be one line of text")
+        if (name := name.lower()) not in _FRAMING:
+            result[name] = value.strip(" \t")
+    return result
+
+
+def read(fields: Iterable[tuple[memoryview, memoryview]]) -> dict[str, str]:
+    """Repeated headers are joined by commas, except Set-Cookie, which has one to a line."""
+    headers: dict[str, str] = {}
+    for raw_name, raw in fields:
+        name = str(raw_name, "ascii")
+        try:
+            value = str(raw, "utf-8")
+        except UnicodeDecodeError:
+            # A redirect has to ask for the very bytes that the server named.
+            as_url = name == "location"
+            value = quote_from_bytes(bytes(raw), _PRINTABLE) if as_url else str(raw, "latin-1")
+        if name not in headers or name == "content-type":
+            headers[name] = value
+        elif name not in _FIRST_WINS:
+            headers[name] += ("\n" if name == "set-cookie" else ", ") + value
+    return headers
+
+
+def parse_date(text: str | None) -> float | None:
+    """An HTTP date as seconds since 1970, or None if it is not one."""
+    from calendar import timegm
+    from email.utils import parsedate_tz
+
+    try:
+        parts = parsedate_tz(text) if text else None
+        return None if parts is None else float(timegm(parts[:6]) - (parts[9] or 0))
+    except (ValueError, OverflowError):
+        return None
