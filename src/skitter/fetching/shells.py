@@ -29,8 +29,9 @@ _MOUNT_ID = re.compile(
     rb"""\bid\s*=\s*["']?(?:_*(?:root|app|next|nuxt|gatsby)|(?:react|vue|q)-?(?:root|app)"""
     rb"""|app-?(?:root|container|mount)|application|svelte)["'\s]"""
 )
-_PLACEHOLDER = re.compile(rb"(?:loading|please wait)\b.{0,30}", re.DOTALL)
+_PLACEHOLDER = re.compile(rb"(?:loading|please wait)(?: \w+){0,2}(?:\W|&hellip;){0,9}|\{\{.*\}\}")
 _FURNITURE = frozenset({b"a", b"nav", b"header", b"footer", b"aside", b"button", b"select"})
+_MEDIA = frozenset({b"img", b"video", b"audio", b"form"})
 _CONTAINERS = frozenset({b"div", b"section", b"article", b"ul", b"ol", b"table", b"tbody"})
 
 
@@ -84,43 +85,72 @@ def _has_paragraphs(html: bytes) -> bool:
     return False
 
 
+class _Signs:
+    """What a page's tags and text say about it."""
+
+    #: Amounts of text: in links, menus, headers and footers, and elsewhere.
+    furniture = content = 0
+    scripted = False
+    #: An empty element of the kind that frameworks fill with the whole page.
+    mount = False
+    #: An empty element that a script can find by name, or a note such as "Loading".
+    hole = False
+    #: Weaker signs that scripts add content.
+    hint = False
+    #: It has a use without text: it shows media or a form, or leads on to another page.
+    useful = False
+
+    def note_empty(self, tag: bytes, attributes: bytes) -> None:
+        if tag in (b"main", b"app-root") or _MOUNT_ID.search(attributes + b" "):
+            self.mount = True
+        elif b"-" in tag or (tag in _CONTAINERS and b"id=" in attributes):
+            self.hole = True
+        elif tag in _CONTAINERS or b"id=" in attributes:
+            self.hint = True
+
+    def need(self) -> Need:
+        if not self.scripted:
+            return Need.NONE
+        if self.mount and self.content < _THIN:
+            return Need.CERTAIN
+        blank = not (self.content or self.furniture)
+        if not self.useful and (blank or (self.hole and self.content < _BARE)):
+            return Need.CERTAIN
+        bare = self.content + self.furniture < _BARE
+        likely = self.mount or self.hole or bare or (self.hint and self.content < _THIN)
+        return Need.LIKELY if likely else Need.NONE
+
+
 def _weigh(page: bytes) -> Need:
-    content = furniture = furniture_depth = count = 0
-    scripted = mount = gap = False
+    signs = _Signs()
+    furniture_depth = count = 0
     opened: re.Match[bytes] | None = None  # the latest start tag, while nothing has followed it
     for count, token in enumerate(_tokens(page), 1):  # noqa: B007
         if tag := token["tag"]:
             if tag in _FURNITURE:
                 furniture_depth = max(0, furniture_depth + (-1 if token["close"] else 1))
-            if not token["close"]:
-                opened = token
-                continue
-            if opened and opened["tag"] == tag and not furniture_depth:
-                attributes = opened["rest"] + b" "
-                mount = mount or tag in (b"main", b"app-root") or bool(_MOUNT_ID.search(attributes))
-                gap = gap or b"-" in tag or (tag in _CONTAINERS and b"id=" in attributes)
-            opened = None
+            if (tag in _MEDIA and not furniture_depth) or (
+                tag == b"meta" and b"refresh" in token[0]
+            ):
+                signs.useful = True
+            if token["close"] and opened and opened["tag"] == tag and not furniture_depth:
+                signs.note_empty(tag, opened["rest"])
+            opened = None if token["close"] else token
         elif text := token["text"]:
             text = b" ".join(text.split())
-            if _PLACEHOLDER.fullmatch(text) or text.startswith(b"{{"):
-                gap = True
-                continue
-            opened = None
             if furniture_depth:
-                furniture += len(text)
+                signs.furniture += len(text)
+            elif _PLACEHOLDER.fullmatch(text):
+                signs.hole = True
+                continue
             else:
-                content += len(text)
-            if content >= _PROSE or furniture >= _INDEX:
+                signs.content += len(text)
+            opened = None
+            if signs.content >= _PROSE or signs.furniture >= _INDEX:
                 return Need.NONE
         elif token["opaque"] == b"script" and not _DATA_SCRIPT.search(token["attributes"]):
-            scripted = True
-            gap = gap or bool(_WRITES_CONTENT.search(token["inside"]))
+            signs.scripted = True
+            signs.hint |= bool(_WRITES_CONTENT.search(token["inside"]))
         elif token["opaque"] == b"noscript":
-            gap = gap or b"javascript" in token["inside"]
-    if not scripted or count == _MAX_TOKENS:
-        return Need.NONE
-    if mount:
-        return Need.CERTAIN if content < _THIN else Need.LIKELY
-    if content + furniture == 0 or (gap and content < _BARE):
-        return Need.CERTAIN
-    return Need.LIKELY if gap and content < _THIN else Need.NONE
+            signs.hint |= b"javascript" in token["inside"]
+    return Need.NONE if count == _MAX_TOKENS else signs.need()
