@@ -2,16 +2,32 @@
 
 from turbohtml import Document, Element
 
+from skitter.content.main.choice import choose
+from skitter.content.main.features import title_of
+from skitter.content.main.lexicon import labels_of
+from skitter.content.main.markup import drop_chrome, manual_text
+from skitter.content.main.model import Model, trained_model
+from skitter.content.main.outline import outline_of
+from skitter.content.main.prune import prune
+
 __all__ = ["keep_main_content"]
 
 
-def keep_main_content(document: Document) -> Element:
-    """Prune `document` in place and return the element that holds its main content."""
-    body = document.select_one("body") or document.root
-    assert body is not None
-    main = body.select_one("main, [role=main]")
-    root = main if main is not None and main.text.strip() else body
-    for element in root.select("nav, aside, footer"):
-        if len(element.text.strip()) < len(root.text.strip()):
-            element.extract()
-    return root
+def keep_main_content(document: Document, model: Model | None = None) -> Element:
+    """Prune `document` in place and return the element that holds its main content.
+
+    `model` replaces the packaged one, so that training can score pages it has not seen.
+    """
+    body = document.find("body")
+    if body is None:  # a frameset
+        return document.find("noframes") or Element("body")
+    if (text := manual_text(body)) is not None:
+        return text
+    drop_chrome(body)
+    outline = outline_of(body)
+    if not outline.blocks:
+        return body
+    labels = labels_of(outline)
+    title = title_of(outline, document)
+    chances = (model or trained_model()).chances(outline, labels, title)
+    return prune(outline, choose(outline, labels, chances, title))
