@@ -41,7 +41,8 @@ class Admission:
         if now >= self._next_start:
             if consumer in slots.waiting:
                 slots.waiting[consumer] = None
-            slots.drop_absent(now)
+            # A woken consumer may be next on a blocked loop, so only the timer gives up on it.
+            slots.drop_absent(now, spared=self.wakers)
             if consumer in slots.next_in_line(free, bool(self._spacing), consumer):
                 return True
         self.refused_for_rate = bool(self._spacing)
@@ -68,6 +69,11 @@ class Admission:
         if waiting:
             self._offer()
 
+    def cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._timer_due = None, math.inf
+
     def _offer(self) -> None:
         """Wake those whose turn it is, once each."""
         slots = self.slots
@@ -81,7 +87,6 @@ class Admission:
         if len(slots.waiting) == 1:
             line = [*slots.waiting]
         else:
-            slots.drop_absent(now)
             line = slots.next_in_line(free, bool(self._spacing))
             if len(line) < len(slots.waiting):
                 self._look_again(now + PATIENCE, now)
@@ -99,12 +104,12 @@ class Admission:
             return
         with suppress(RuntimeError):  # without a loop there is nobody to wake
             loop = asyncio.get_running_loop()
-            if self._timer is not None:
-                self._timer.cancel()
+            self.cancel_timer()
             # uvloop rounds shorter delays to none, which would spin.
             self._timer = loop.call_later(max(due - now, 0.001), self._on_timer)
             self._timer_due = due
 
     def _on_timer(self) -> None:
-        self._timer, self._timer_due = None, math.inf
+        self.cancel_timer()
+        self.slots.drop_absent(self._clock())
         self._offer()

@@ -6,12 +6,14 @@ threshold is therefore too late, and room is set aside for each task before it s
 
 import gc
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from skitter.concurrency.slots import Slots
 
-UNTRIED_TASK_BYTES = 32 << 20
+_UNTRIED_TASK_BYTES = 32 << 20
+_FEW_TASKS = 12  # more than one host may take, so that a slow one cannot fill the start
 _PLANNED_SHARE = 0.85  # of the room below the stop; the rest absorbs a wrong estimate
 _COST_HALF_LIFE = 20.0
 _COLLECT_INTERVAL = 10.0
@@ -36,13 +38,14 @@ class _Round:
     low: int
     peak: int
     ended_before: int
+    released: int = 0
 
 
 class Headroom:
     """Learns what a task costs from readings. No I/O."""
 
     def __init__(self, used: int, ended: int, now: float) -> None:
-        self._base = used
+        self._base = self._last_used = used
         self._proven = _Round(0, used, used, ended)
         self._round = _Round(0, used, used, ended)
         self._released_per_task = 0.0
@@ -62,8 +65,11 @@ class Headroom:
         # browser, and one more task cannot cost more than use has been seen to swing.
         average = max(1, peak - self._base) / max(1, tasks)
         swing = peak - min(self._proven.low, self._round.low)
-        cost = min(average, max(UNTRIED_TASK_BYTES, swing))
-        fit = min(tasks + spare / cost, max(2 * tasks, tasks + spare / UNTRIED_TASK_BYTES))
+        cost = min(average, max(_UNTRIED_TASK_BYTES, swing))
+        # Pages so far may have been light. Beyond a few, untried tasks get twice the room.
+        untried = spare / _UNTRIED_TASK_BYTES
+        untried = max(min(untried, _FEW_TASKS), untried / 2)
+        fit = tasks + min(spare / cost, max(tasks, untried))
         # Tasks that now take turns at holding memory may all hold it at once again.
         return math.floor(min(fit, room / max(1, self._released_per_task)))
 
@@ -73,15 +79,18 @@ class Headroom:
         current.tasks = max(current.tasks, running)
         current.low = min(current.low, reading.used)
         current.peak = max(current.peak, reading.peak)
+        current.released += max(0, max(self._last_used, reading.peak) - reading.used)
+        self._last_used = reading.used
 
         self._released_per_task *= 0.5 ** ((now - self._seen_at) / _COST_HALF_LIFE)
         self._seen_at = now
+        done = ended - current.ended_before
         if tasks := current.tasks:
             # One large page among few tasks says little about the rest.
-            released = min((current.peak - reading.used) / tasks, UNTRIED_TASK_BYTES * tasks)
+            released = min(current.released / max(tasks, done), _UNTRIED_TASK_BYTES * tasks)
             self._released_per_task = max(self._released_per_task, released)
 
-        if ended - current.ended_before >= current.tasks:
+        if done >= current.tasks:
             self._proven = current
             self._round = _Round(0, reading.used, reading.used, ended)
 
@@ -116,12 +125,21 @@ class MemoryGuard:
             self.pressure_since = now
         stalled = self.pressure_since is not None and not slots.running
         if stalled and now - self._collected_at >= _COLLECT_INTERVAL:
-            # Only allocation sets off the collector, so garbage could hold a stopped crawl for good.
             self._collected_at = now
-            gc.collect()
+            _give_back_memory()
         self._on_change()
 
     def stand_down(self) -> None:
         """Stop limiting, because memory cannot be read."""
         self.measure = self.reading = self.pressure_since = None
         self._on_change()
+
+
+def _give_back_memory() -> None:
+    """Free garbage and the allocator's spare pages, which a stopped crawl would hold for good."""
+    gc.collect()
+    if sys.platform == "linux":
+        import ctypes
+
+        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):  # only glibc has it
+            trim(0)

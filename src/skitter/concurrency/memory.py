@@ -6,8 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from skitter.checks import check_count, check_number
+from skitter.checks import check_count
 from skitter.concurrency.cgroup import Cgroups
+from skitter.concurrency.checks import check_ratio
 from skitter.concurrency.headroom import MemoryReading
 from skitter.concurrency.signals import SampledSignal
 
@@ -38,7 +39,7 @@ class MemoryLoadSignal(SampledSignal):
     ) -> None:
         super().__init__(interval, overloaded_ratio)
         check_count("limit", limit)
-        check_number("max_used_ratio", max_used_ratio, most=1)
+        check_ratio("max_used_ratio", max_used_ratio)
         self.limit = limit
         self.max_used_ratio = max_used_ratio
 

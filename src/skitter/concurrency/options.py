@@ -4,7 +4,8 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypedDict
 
-from skitter.checks import check_choice, check_count, check_number
+from skitter.checks import check_choice
+from skitter.concurrency.checks import check_ratio, check_whole
 from skitter.concurrency.load import CpuLoadSignal, EventLoopLoadSignal, StorageBackendLoadSignal
 from skitter.concurrency.memory import MemoryLoadSignal
 from skitter.concurrency.signals import LoadSignal
@@ -95,7 +96,7 @@ def build_signals(options: LoadSignalOptions | None) -> list[LoadSignal]:
                 f"{signal!r} is not a load signal: an object with name, overloaded_ratio, start,"
                 " stop and get_sample"
             )
-        check_number("overloaded_ratio", signal.overloaded_ratio, zero=True, most=1)
+        check_ratio("overloaded_ratio", signal.overloaded_ratio, zero=True)
         if signal.name in signals:
             hint = "; set the built-in one to False" if signal.name in _BUILT_IN else ""
             raise ValueError(f"two load signals are named {signal.name!r}{hint}")
@@ -107,13 +108,17 @@ def http_preset(overrides: ConcurrencyOptions) -> ConcurrencyOptions:
     """The options for plain HTTP, where a task is cheap and mostly waits."""
     options = overrides.copy()
     least = options.get("min_concurrency", 1)
-    check_count("min_concurrency", least)
+    check_whole("min_concurrency", least)
     options.setdefault("max_concurrency", max(least, _http_ceiling()))
     if options.get("desired_concurrency") is None:
         options["desired_concurrency"] = _HTTP_START
-    signals = options.get("load_signals") or {}
-    if isinstance(signals, Mapping) and isinstance(loop := signals.get("event_loop", {}), Mapping):
-        options["load_signals"] = {**signals, "event_loop": {"max_delay": _HTTP_MAX_DELAY, **loop}}
+    signals = options.get("load_signals")
+    if signals is None:
+        signals = {}
+    patient = EventLoopSignalOptions(max_delay=_HTTP_MAX_DELAY)
+    loop = signals.get("event_loop", patient) if isinstance(signals, Mapping) else None
+    if isinstance(loop, Mapping):
+        options["load_signals"] = {**signals, "event_loop": {**patient, **loop}}
     return options
 
 

@@ -12,6 +12,12 @@ _LONG_TRIAL = 8
 # is all that tasks do, 0 when the processor is the bottleneck.
 _GAIN_THAT_PAYS = 0.2
 _GAIN_TO_DOUBLE = 0.7
+_QUICK_TASK_SECONDS = 0.5
+_STALL_SECONDS = 1.0
+_NORMAL_PILE = 8
+# What tasks cost shows only when some have ended, so growth stays within reach of that.
+_UNPROVEN_TASKS = 256
+_TASKS_PER_ENDED = 4
 
 
 class Load(Enum):
@@ -35,6 +41,22 @@ class _Trial:
     extended: bool = False
 
 
+@dataclass(frozen=True, slots=True)
+class _Stall:
+    """A long wait between two steps, in which the loop worked off a pile of ready tasks."""
+
+    seconds: float
+    peak: int
+    ended_before: int
+
+    def tasks_needed(self, ended: int) -> int:
+        """The level without the tasks that only stood in the pile."""
+        surplus = max(0, ended - self.ended_before - _NORMAL_PILE) * (
+            1 - _STALL_SECONDS / self.seconds
+        )
+        return max(self.peak - math.floor(surplus), self.peak // 8)
+
+
 class Scaler:
     """Doubles from a cold start, then grows while idle and backs off while overloaded.
 
@@ -44,14 +66,17 @@ class Scaler:
     """
 
     def __init__(
-        self, *, least: int, most: int, desired: int, used_ratio: float, up: float, down: float
+        self, *, least: int, most: int, interval: float, used_ratio: float, up: float, down: float
     ) -> None:
-        self.least, self.most, self.desired = least, most, desired
+        self.least, self.most, self.desired = least, most, least
+        self.interval = interval
         self._used_ratio, self._up, self._down = used_ratio, up, down
         self.restart()
 
     def restart(self) -> None:
         self._cold = True
+        self._last_step: tuple[float, int] | None = None
+        self._stall: _Stall | None = None
         self._forget_trials()
 
     def set_desired(self, desired: int) -> None:
@@ -59,6 +84,7 @@ class Scaler:
 
     def step(self, now: float, load: Load, peak: int, ended: int) -> None:
         """`peak` is the most tasks at once since the step before; `ended` is a running total."""
+        self._shed_pile(now, peak, ended, late=load is Load.LOOP_LATE)
         if load in (Load.CPU_BUSY, Load.LOOP_LATE):
             self._search(now, peak, ended, late=load is Load.LOOP_LATE)
             return
@@ -67,7 +93,22 @@ class Scaler:
             self._cold = False
             self.set_desired(self.desired - math.ceil(self.desired * self._down))
         elif load is Load.IDLE and self._is_used(peak):
-            self.set_desired(self.desired + math.ceil(self.desired * (self._cold or self._up)))
+            grown = 2 * self.desired if self._cold else self.desired * (1 + self._up)
+            proven = max(self.desired, _UNPROVEN_TASKS, _TASKS_PER_ENDED * ended)
+            self.set_desired(min(max(round(grown), self.desired + 1), proven))
+
+    def _shed_pile(self, now: float, peak: int, ended: int, *, late: bool) -> None:
+        """Cut at once after a stall. Trials would take so long that tasks would time out."""
+        then, ended_before = self._last_step or (now, ended)
+        self._last_step = (now, ended)
+        # A stall is judged at the next step too, since its tasks may end just after it.
+        stall, self._stall = self._stall, None
+        if late and (delay := now - then - self.interval) > _STALL_SECONDS:
+            stall = self._stall = _Stall(delay, peak, ended_before)
+        if stall and (needed := stall.tasks_needed(ended)) < min(stall.peak, self.desired):
+            self._cold = False
+            self._forget_trials()
+            self.set_desired(needed)
 
     def _forget_trials(self) -> None:
         self._trial: _Trial | None = None
@@ -112,11 +153,15 @@ class Scaler:
         """None stays at this level for a long trial."""
         level = trial.level
         higher, lower = math.ceil(level * _FINE_STEP), math.floor(level / _FINE_STEP)
+        # Quick tasks are not queueing for long, so a cut has nothing to win.
+        quick = not late and level / rate < _QUICK_TASK_SECONDS
         if self._before is None or self._before[0] == level:
             if level == self.least or (level < self.most and not late):
                 return 2 * level if self._cold else higher
+            if not (self._cold or late or trial.extended):
+                return None
             self._cold = False
-            return lower
+            return level if quick else lower
         level_before, rate_before = self._before
         gain = math.log(rate / rate_before) / math.log(level / level_before)
         rose = level > level_before
@@ -129,6 +174,8 @@ class Scaler:
         just_above = pays or (rose and level <= math.ceil(level_before * _FINE_STEP))
         if just_above and not trial.extended and gain > -_GAIN_TO_DOUBLE:
             return None
+        if quick:
+            return level if pays else min(level, level_before)
         if self._free_cuts >= 3:
             return min(lower, level - math.ceil(level * self._down))
         return lower

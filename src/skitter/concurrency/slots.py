@@ -1,6 +1,6 @@
 """The ledger of a shared budget: who holds slots, and whose turn is next. No I/O."""
 
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 
 PATIENCE = 0.5
 """Seconds for which a free slot is kept for a consumer that does not come for it."""
@@ -28,6 +28,9 @@ class Slots:
             self._held[consumer] = held - 1
         elif not held:
             raise ValueError(f"{consumer!r} has no running task to end")
+        elif consumer in self.waiting:
+            # It has had its turn, so it goes behind those that came meanwhile.
+            self.waiting[consumer] = self.waiting.pop(consumer)
         self.running -= 1
         self.ended += 1
 
@@ -49,8 +52,8 @@ class Slots:
             line.sort(key=lambda consumer: self._held.get(consumer, 0))
         return line[: 1 if paced else free]
 
-    def drop_absent(self, now: float) -> None:
+    def drop_absent(self, now: float, spared: Container[Hashable] = ()) -> None:
         """Forget consumers that were offered a slot and did not come."""
         for consumer, offered_at in list(self.waiting.items()):
-            if offered_at is not None and now - offered_at >= PATIENCE:
+            if offered_at is not None and now - offered_at >= PATIENCE and consumer not in spared:
                 del self.waiting[consumer]

@@ -8,6 +8,7 @@ from typing import Self, Unpack
 
 from skitter.checks import check_count, check_number
 from skitter.concurrency.admission import Admission
+from skitter.concurrency.checks import check_bounds, check_positive, check_ratio, check_whole
 from skitter.concurrency.headroom import MemoryGuard
 from skitter.concurrency.options import (
     ConcurrencyOptions,
@@ -49,25 +50,24 @@ class ConcurrencySystem:
         load_signals: LoadSignalOptions | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        _check_bounds(min_concurrency, max_concurrency)
+        check_bounds(min_concurrency, max_concurrency)
         check_count("desired_concurrency", desired_concurrency)
-        check_number("desired_concurrency_ratio", desired_concurrency_ratio, zero=True, most=1)
-        check_number("scale_up_step_ratio", scale_up_step_ratio)
-        check_number("scale_down_step_ratio", scale_down_step_ratio, most=1)
-        check_number("autoscale_interval", autoscale_interval)
+        check_ratio("desired_concurrency_ratio", desired_concurrency_ratio, zero=True)
+        check_positive(scale_up_step_ratio=scale_up_step_ratio)
+        check_ratio("scale_down_step_ratio", scale_down_step_ratio)
+        check_positive(autoscale_interval=autoscale_interval)
         check_number("logging_interval", logging_interval)
-        check_number("current_history", current_history)
-        check_number("snapshot_history", snapshot_history)
+        check_positive(current_history=current_history)
+        check_positive(snapshot_history=snapshot_history)
         check_number("max_tasks_per_minute", max_tasks_per_minute)
-        check_number("memory_pressure_timeout", memory_pressure_timeout)
+        check_positive(memory_pressure_timeout=memory_pressure_timeout)
         self.memory_pressure_timeout = memory_pressure_timeout
         self._clock = clock
-        self._autoscale_interval = autoscale_interval
         self._logging_interval = logging_interval
         self._scaler = Scaler(
             least=min_concurrency,
             most=max_concurrency,
-            desired=min_concurrency,
+            interval=autoscale_interval,
             used_ratio=desired_concurrency_ratio,
             up=scale_up_step_ratio,
             down=scale_down_step_ratio,
@@ -82,6 +82,7 @@ class ConcurrencySystem:
         self._fixed = False
         self._running = False
         self._refused_by: str | None = None
+        self._overloaded: list[str] = []
         self._forget_load()
 
     @classmethod
@@ -111,7 +112,7 @@ class ConcurrencySystem:
 
     @min_concurrency.setter
     def min_concurrency(self, value: int) -> None:
-        _check_bounds(value, self._scaler.most)
+        check_bounds(value, self._scaler.most)
         self._scaler.least = value
         self.desired_concurrency = self._scaler.desired
 
@@ -121,7 +122,7 @@ class ConcurrencySystem:
 
     @max_concurrency.setter
     def max_concurrency(self, value: int) -> None:
-        _check_bounds(self._scaler.least, value)
+        check_bounds(self._scaler.least, value)
         self._scaler.most = value
         self.desired_concurrency = value if self._fixed else self._scaler.desired
 
@@ -131,7 +132,7 @@ class ConcurrencySystem:
 
     @desired_concurrency.setter
     def desired_concurrency(self, value: int) -> None:
-        check_count("desired_concurrency", value)
+        check_whole("desired_concurrency", value)
         self._scaler.set_desired(value)
         self._update_limit()
 
@@ -160,6 +161,8 @@ class ConcurrencySystem:
     @property
     def memory_critical(self) -> bool:
         """Whether even a task that has its slot should not begin."""
+        if self._reason == "memory" and self._memory.reading:
+            self._read_memory()
         reading = self._memory.reading
         return reading is not None and reading.used >= reading.critical_at
 
@@ -266,7 +269,8 @@ class ConcurrencySystem:
 
     def _forget_load(self) -> None:
         self._memory = MemoryGuard(self._slots, self._update_limit)
-        self._overloaded: list[str] = []
+        self._overloaded = []
+        self._admission.cancel_timer()
         self._update_limit()
 
     def _read_memory(self) -> bool:
@@ -298,7 +302,7 @@ class ConcurrencySystem:
         self._admission.set_limit(limit)
 
     def _schedule(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(self._autoscale_interval, self._tick)
+        self._timer = asyncio.get_running_loop().call_later(self._scaler.interval, self._tick)
 
     def _tick(self) -> None:
         self._schedule()
@@ -314,12 +318,3 @@ class ConcurrencySystem:
                 self.desired_concurrency,
                 ", ".join(self._overloaded) or "nothing",
             )
-
-
-def _check_bounds(least: int, most: int) -> None:
-    for name, value in (("min_concurrency", least), ("max_concurrency", most)):
-        if value is None:
-            raise TypeError(f"{name} must be a whole number, not None")
-        check_count(name, value)
-    if least > most:
-        raise ValueError(f"min_concurrency ({least}) must not exceed max_concurrency ({most})")
