@@ -171,8 +171,7 @@ async def test_real_garbage_does_not_stall_a_crawl():
         system = ConcurrencySystem(load_signals={"memory": {"limit": limit}})
         del cycle
         async with system:
-            assert not system.has_capacity_for_task("a")
-            system.withdraw("a")
+            assert system.memory_used > 0.9 * limit
             crawl = await Crawl(system, lambda: asyncio.sleep(0), pages=1).run(30)
     finally:
         gc.enable()
