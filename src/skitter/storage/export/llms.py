@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 from skitter import urls
 from skitter.storage.export.atomic import prepare_parent, replacing
@@ -19,7 +19,7 @@ _ENDS_A_LINK = re.compile(r"[()\\]")
 class Llms:
     """Collects pages in any order, and gives both files in the order of their URLs."""
 
-    def __init__(self, database: sqlite3.Connection, spool: BinaryIO) -> None:
+    def __init__(self, database: sqlite3.Connection, spool: IO[bytes]) -> None:
         self._database = database
         self._spool = spool
         self._size = 0

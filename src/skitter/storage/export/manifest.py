@@ -68,7 +68,7 @@ class Manifest:
         database.execute("CREATE INDEX files_by_key ON files (key)")
 
     async def load(self) -> None:
-        Path(self._page_draft).unlink(missing_ok=True)
+        (self._root / _PAGE_DRAFT_NAME).unlink(missing_ok=True)
         path = self._root / MANIFEST_NAME
         check_manifest(self._root)
         if not path.exists():

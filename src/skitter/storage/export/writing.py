@@ -24,7 +24,7 @@ async def export(
     records: Records,
     target: str | Path,
     *,
-    format: str | None = None,  # noqa: A002
+    format: str | None = None,
     partial: bool = False,
     fields: Sequence[str] | None = None,
     owner: str = "",
@@ -63,7 +63,7 @@ async def export(
             return ExportResult(await _write_file(selection, format_name, file, path.name))
 
 
-def check_target(target: str | Path, *, format: str | None = None) -> None:  # noqa: A002
+def check_target(target: str | Path, *, format: str | None = None) -> None:
     """Raise now what an export would raise for this target later. It leaves nothing on disk."""
     format_name = _format_for(target, format)
     if format_name == "parquet":
