@@ -42,10 +42,11 @@ _NAT64 = IPv6Network("64:ff9b::/96")
 
 def parse_address(host: str) -> Address | None:
     """The address that a host spells out, with or without brackets. None for a name."""
+    host = host.strip("[]")
     if ":" not in host and not host[-1:].isdigit():
         return None
     try:
-        address = ip_address(host.strip("[]"))
+        address = ip_address(host)
     except ValueError:
         return None
     return (address.ipv4_mapped or address) if address.version == 6 else address

@@ -1,11 +1,10 @@
 """Checks the headers that go out and reads the ones that come in."""
 
-import re
 from collections.abc import Iterable, Mapping
 from urllib.parse import quote_from_bytes
 
-_TOKEN = re.compile(r"[!#$%&'*+.^_`|~0-9A-Za-z-]+")
-_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f\ud800-\udfff]")
+from skitter.request import check_headers
+
 _PRINTABLE = bytes(range(0x20, 0x7F))
 # The client frames the payload itself. A length copied from elsewhere would corrupt the request.
 _FRAMING = ("content-length", "transfer-encoding")
@@ -13,16 +12,10 @@ _FIRST_WINS = ("location", "content-length", "etag", "last-modified", "date", "r
 
 
 def checked(headers: Mapping[str, str]) -> dict[str, str]:
-    """The headers with lower-case names. Raises ValueError, never quoting a value."""
-    result = {}
-    for name, value in headers.items():
-        if not isinstance(name, str) or not _TOKEN.fullmatch(name):
-            raise ValueError("a header's name must be letters, digits and hyphens")
-        if not isinstance(value, str) or _CONTROL.search(value):
-            raise ValueError(f"the header {name} must be one line of text")
-        if (name := name.lower()) not in _FRAMING:
-            result[name] = value.strip(" \t")
-    return result
+    """The headers to send, with lower-case names. Raises ValueError."""
+    check_headers(headers)
+    lowered = {name.lower(): value.strip(" \t") for name, value in headers.items()}
+    return {name: value for name, value in lowered.items() if name not in _FRAMING}
 
 
 def read(fields: Iterable[tuple[memoryview, memoryview]]) -> dict[str, str]:

@@ -1,7 +1,6 @@
 """Fetching over HTTP/1.1 and HTTP/2."""
 
 import asyncio
-import base64
 import hashlib
 import os
 import re
@@ -13,7 +12,6 @@ from typing import Any, Self
 
 import wreq
 
-from skitter import urls
 from skitter.checks import check_count, check_number
 from skitter.errors import FetchError
 from skitter.fetching import failures
@@ -33,7 +31,7 @@ _DEFAULT_HEADERS = {
 }
 _METHODS = {
     name: getattr(wreq.Method, name)
-    for name in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS", "TRACE")
+    for name in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 }
 _CLIENT_ERRORS = tuple(getattr(wreq, name) for name in wreq.exceptions.__all__)
 _LONGEST_TIMEOUT = 365 * 86400
@@ -98,8 +96,6 @@ class Http:
         seconds = min(request.timeout or self.timeout, _LONGEST_TIMEOUT)
         url = request.url
         options = _options(request, transfer, self._headers)
-        if "@" in url:
-            url = _move_credentials(url, options)
         upstream = (transfer.session and transfer.session.proxy) or self._environment.for_url(url)
         proxy = upstream
         deadline = asyncio.timeout(seconds)
@@ -187,8 +183,6 @@ async def _pour(
 
 def _options(request: Request, transfer: Transfer, defaults: Mapping[str, str]) -> dict[str, Any]:
     try:
-        if request.method not in _METHODS:
-            raise ValueError(f"the method must be one of {', '.join(_METHODS)}")
         headers = http_headers.checked(request.headers) if request.headers else {}
     except ValueError as error:
         raise FetchError(str(error), cause="invalid request", retryable=False) from None
@@ -208,14 +202,6 @@ def _merge_cookies(given: str, held: str) -> str:
     names = {pair.partition("=")[0].strip() for pair in given.split(";")}
     others = [pair for pair in held.split("; ") if pair.partition("=")[0] not in names]
     return "; ".join([given, *others])
-
-
-def _move_credentials(url: str, options: dict[str, Any]) -> str:
-    url, credentials = urls.split_credentials(url)
-    if credentials:
-        token = base64.b64encode(credentials.encode()).decode()
-        options.setdefault("headers", {}).setdefault("authorization", f"Basic {token}")
-    return url
 
 
 def _profile(name: str) -> wreq.Profile:
