@@ -36,6 +36,9 @@ class RequestError(SkitterError):
     by it.
     """
 
+    #: True for trouble that may pass, even though this request is not retried for it.
+    is_temporary = False
+
     def __init__(
         self,
         message: str,

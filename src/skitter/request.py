@@ -97,6 +97,11 @@ class Request(msgspec.Struct, omit_defaults=True):
         if not self.unique_key and isinstance(self.url, str) and _ABSOLUTE.match(self.url):
             self._complete(urls.normalise(self.url))
 
+    @property
+    def is_page(self) -> bool:
+        """False for a sitemap, which no handler sees and no limit counts."""
+        return self.label != SITEMAP_LABEL
+
     @classmethod
     def post(
         cls,

@@ -1,0 +1,1 @@
+"""Which code handles a page, and which of its links are followed."""

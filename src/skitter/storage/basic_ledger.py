@@ -8,8 +8,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from skitter.errors import StorageError
-from skitter.request import SITEMAP_LABEL, Request
+from skitter.request import Request
 from skitter.storage.contract import LOCK_SECONDS
 from skitter.storage.frontends import Dataset, KeyValueStore
 from skitter.storage.ledger import (
@@ -34,6 +33,8 @@ TALLY_KEY = "skitter:tally"
 
 class BasicLedger:
     any_host: str | None = "*"
+    drops_duplicates = True
+    has_company = False
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class BasicLedger:
             await self._failures.push_data(settlement.failure)
         await self._queue.backend.mark_request_as_handled(request)
         del self._leased[settlement.lease.id]
-        if request.label != SITEMAP_LABEL:
+        if request.is_page:
             count_settlement(self._tally, settlement)
 
     async def _write(self, writes: Writes) -> None:
@@ -133,9 +134,6 @@ class BasicLedger:
         await self._failures.purge()
         await self._failures.push_data([failure for failure in failures if not chosen(failure)])
         for failure in again:
-            if failure.request.label != SITEMAP_LABEL:
+            if failure.request.is_page:
                 add_counts(self._tally, {"failed": -1, f"error:{failure.cause}": -1})
         await self._store.set_value(TALLY_KEY, self._tally)
-
-    async def begin_recrawl(self, number: int) -> None:
-        raise StorageError("a re-crawl needs one of the built-in storage backends")

@@ -31,7 +31,7 @@ class State(IntEnum):
     CLAIMED = 6
 
 
-class Failure(msgspec.Struct, frozen=True, kw_only=True):
+class Failure(msgspec.Struct, kw_only=True):
     """A request that ended without a result."""
 
     request: Request
@@ -131,9 +131,7 @@ class Ledger(Protocol):
 
     #: The host under which all requests are leased, for backends that cannot lease by host.
     any_host: str | None
-
-    async def join(self) -> None:
-        """Raises CrawlInUseError if another live run owns the queue."""
+    drops_duplicates: bool
 
     async def commit(self, batch: Batch) -> Receipt: ...
 
@@ -144,11 +142,6 @@ class Ledger(Protocol):
 
     async def claim(self, lease: Lease, final: Request) -> bool:
         """Reserve the page at which a redirect ended. False if another request has it."""
-
-    async def requeue_failures(self, chosen: Callable[[Failure], bool]) -> None: ...
-
-    async def begin_recrawl(self, number: int) -> None:
-        """Make every request wait again, unless re-crawl `number` has already begun."""
 
     async def leave(self) -> None:
         """Give back all leases."""

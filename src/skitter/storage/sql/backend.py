@@ -114,8 +114,9 @@ class MemoryStorage(SqlStorage):
         super().__init__(Sqlite(None))
 
 
-def open_storage(place: str | os.PathLike[str]) -> SqlStorage:
+def open_storage(place: str | os.PathLike[str] | None) -> SqlStorage:
     """The built-in backend for a path or a URL."""
+    place = DEFAULT_FOLDER if place is None else place
     scheme, is_url, _ = os.fspath(place).partition("://")
     if not is_url:
         return SqliteStorage(place)

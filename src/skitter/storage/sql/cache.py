@@ -32,8 +32,8 @@ class SqlCache:
                 size += len(value)
                 while size > max_bytes:
                     [(evicted,)] = tx.rows(
-                        "DELETE FROM cache WHERE key = (SELECT key FROM cache ORDER BY used LIMIT 1)"
-                        " RETURNING size"
+                        "DELETE FROM cache WHERE key = ("
+                        " SELECT key FROM cache ORDER BY used LIMIT 1) RETURNING size"
                     )
                     size -= evicted
                 tx.execute(

@@ -84,6 +84,13 @@ class Database(ABC):
     #: Whether runs of one crawl on this database work together instead of refusing each other.
     is_shared = False
 
+    def exists(self) -> bool:
+        """False if using it would first create it."""
+        return True
+
+    def is_same(self, other: "Database") -> bool:
+        return other is self or (type(other) is type(self) and other.location == self.location)
+
     @abstractmethod
     async def read(self, work: Callable[[Transaction], T]) -> T: ...
 
@@ -93,6 +100,9 @@ class Database(ABC):
     @abstractmethod
     def write_aside(self, work: Callable[[Transaction], object]) -> None:
         """Write from another thread, on a connection of its own."""
+
+    async def shrink(self) -> None:  # noqa: B027
+        """Give freed space back to the file system."""
 
     @abstractmethod
     async def close(self) -> None: ...

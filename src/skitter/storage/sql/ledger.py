@@ -9,7 +9,7 @@ from collections.abc import Callable
 import msgspec
 
 from skitter.errors import CrawlInUseError
-from skitter.request import SITEMAP_LABEL, Request
+from skitter.request import Request
 from skitter.storage.contract import LOCK_SECONDS
 from skitter.storage.ledger import (
     Batch,
@@ -53,6 +53,7 @@ _REVISIT_RANK = -1e12
 
 class SqlLedger:
     any_host: str | None = None
+    drops_duplicates = True
 
     def __init__(
         self,
@@ -69,6 +70,8 @@ class SqlLedger:
         self._store, self._failures = store.id, failures.id
         self._terms = terms
         self._worker = 0
+        #: Whether other workers were at work when this one joined.
+        self.has_company = False
         self._last_host = ""
 
     async def join(self) -> None:
@@ -77,6 +80,7 @@ class SqlLedger:
             roles = {role for _, role in self._presence.reap(tx, self._queue)}
             if "sole" in roles or ("worker" in roles and not self._terms.shared):
                 raise CrawlInUseError("this crawl is already running")
+            self.has_company = "worker" in roles
             self._register(tx)
 
         await self._database.write(work)
@@ -129,7 +133,7 @@ class SqlLedger:
         limit = self._terms.max_pages
         handled = 0
         for settlement in batch.settlements:
-            if settlement.state >= State.DONE and settlement.lease.request.label != SITEMAP_LABEL:
+            if settlement.state >= State.DONE and settlement.lease.request.is_page:
                 if limit and page_change(settlement) > 0 and tally.get("pages", 0) >= limit:
                     settlement = Settlement(settlement.lease, State.WAITING)
                 else:
@@ -301,6 +305,8 @@ class SqlLedger:
         await self._database.write(work)
 
     async def begin_recrawl(self, number: int) -> None:
+        """Make every request wait again, unless re-crawl `number` has already begun."""
+
         def work(tx: Transaction) -> None:
             queue, old = tables.read_tally(tx, self._queue), tables.read_tally(tx, self._dataset)
             if old.get("recrawl", 0) >= number:
@@ -312,17 +318,23 @@ class SqlLedger:
             ):
                 renewed = rows.encode_request(for_new_attempt(rows.decode_request(data, depth)))
                 tx.execute("UPDATE requests SET data = ? WHERE id = ?", renewed, row_id)
+            known = "FROM requests WHERE storage = ? AND length(memo) > 0 AND state <> 6"
+            [(pages,)] = tx.rows(f"SELECT count(*) {known}", self._queue)
+            # Under a lower limit the other pages go unchecked, and keep their records.
             revisits = tx.execute(
-                "UPDATE requests SET state = 0, rank = ? WHERE storage = ? AND length(memo) > 0"
-                " AND state <> 6",
-                *(_REVISIT_RANK, self._queue),
+                "UPDATE requests SET state = 0, rank = ?"
+                f" WHERE id IN (SELECT id {known} ORDER BY id LIMIT ?)",
+                *(_REVISIT_RANK, self._queue, self._terms.max_pages or pages),
             )
-            sql = "UPDATE requests SET state = 0 WHERE storage = ? AND state IN (3, 4, 5)"
-            tx.execute(sql, self._queue)
-            tables.write_tally(tx, self._queue, queue | {"handled": 0})
+            tx.execute(
+                "UPDATE requests SET state = 0"
+                " WHERE storage = ? AND state IN (3, 4, 5) AND coalesce(length(memo), 0) = 0",
+                self._queue,
+            )
+            tables.write_tally(tx, self._queue, queue | {"handled": pages - revisits})
             last = old.get("last_position", 0)
             tally = {"items": old.get("items", 0), "last_position": last, "recrawl": number}
-            tally |= {"unchanged_through": last, "pages": revisits, "revisits": revisits}
+            tally |= {"unchanged_through": last, "pages": pages, "revisits": revisits}
             tables.write_tally(tx, self._dataset, tally)
             tx.execute("DELETE FROM items WHERE storage = ?", self._failures)
             tables.write_tally(tx, self._failures, {})

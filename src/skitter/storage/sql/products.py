@@ -24,6 +24,7 @@ from skitter.storage.sql.database import Database, Row, Transaction
 from skitter.storage.sql.workers import Presence
 
 _READ_BYTES = 2 << 20
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class SqlProduct(Product):
@@ -94,14 +95,16 @@ class SqlDataset(SqlProduct, DatasetBackend):
             # Without gaps, a position finds the page directly instead of counting up to it.
             sought, counted = (offset, 0) if total == last else (0, offset)
             rows = tx.rows(
-                "SELECT data FROM items WHERE storage = ? AND position BETWEEN ? AND ?"
+                "SELECT position, data FROM items WHERE storage = ? AND position BETWEEN ? AND ?"
                 f" ORDER BY position {'DESC' if desc else 'ASC'} LIMIT ? OFFSET ?",
                 self.id,
                 *((1, last - sought) if desc else (sought + 1, last)),
                 limit,
                 counted,
             )
-            return DatasetPage([msgspec.json.decode(data) for (data,) in rows], total)
+            return DatasetPage(
+                [msgspec.json.decode(data) for _, data in _current(rows, tally)], total
+            )
 
         return await self.database.read(work)
 
@@ -110,14 +113,30 @@ class SqlDataset(SqlProduct, DatasetBackend):
             "SELECT position, data FROM items WHERE storage = ? AND position > ?"
             " ORDER BY position LIMIT ?"
         )
-        rows = await self.database.read(
-            lambda tx: tx.rows(sql, self.id, position, self._read_count)
+        rows, tally = await self.database.read(
+            lambda tx: (
+                tx.rows(sql, self.id, position, self._read_count),
+                tables.read_tally(tx, self.id, lock=False),
+            )
         )
         if rows:
             # Items run from bytes to megabytes, so the next read is sized by this one.
             fitting = _READ_BYTES * len(rows) // sum(len(data) for _, data in rows)
             self._read_count = max(1, min(fitting, 2 * self._read_count, PAGE_SIZE))
-        return [(row[0], row[1]) for row in rows]
+        return _current(rows, tally)
+
+
+def _current(rows: list[Row], tally: Tally) -> list[tuple[int, bytes]]:
+    """An item that a re-crawl has not replaced reads as unchanged, which saves rewriting it."""
+    through = tally.get("unchanged_through", 0)
+    return [(at, _as_unchanged(data) if at <= through else data) for at, data in rows]
+
+
+def _as_unchanged(item: bytes) -> bytes:
+    fields = _decode_fields(item)
+    if bytes(fields.get("change", b"")) not in (b'"new"', b'"changed"'):
+        return item
+    return msgspec.json.encode(fields | {"change": "same"})
 
 
 class SqlStore(SqlProduct, KeyValueStoreBackend):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import msgspec
 
-from skitter.request import SITEMAP_LABEL, Request
+from skitter.request import Request
 from skitter.storage.ledger import SECONDS_PER_PRIORITY, State, Tally
 from skitter.storage.sql.database import Row, Transaction
 from skitter.urls import host_and_port
@@ -57,7 +57,7 @@ def insert_requests(
     pages: list[Row] = []
     sitemaps: list[Row] = []
     for request in requests:
-        is_page = request.label != SITEMAP_LABEL
+        is_page = request.is_page
         (pages if is_page else sitemaps).append(
             (
                 queue,

@@ -63,9 +63,12 @@ class _Connection:
 class Sqlite(Database):
     def __init__(self, path: Path | None) -> None:
         self.path = path
-        self.location = str(path) if path else "memory"
+        self.location = str(path) if path else f"memory ({id(self):x})"
         self._connection: _Connection | None = None
         self._turn = threading.Lock()
+
+    def exists(self) -> bool:
+        return self.path is None or self.path.exists()
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
         return await self._run("BEGIN", work)
@@ -136,7 +139,6 @@ class Sqlite(Database):
             create_tables(tx, serial=f"{key} AUTOINCREMENT", row_id=key, bytes="BLOB")
 
     async def shrink(self) -> None:
-        """Give freed pages back to the file system."""
         await self.read(lambda tx: None)
         assert self._connection is not None
         try:

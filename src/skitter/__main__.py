@@ -1,0 +1,3 @@
+from skitter.cli import main
+
+main()

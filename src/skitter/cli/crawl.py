@@ -1,0 +1,142 @@
+"""`skitter crawl` and `skitter map`."""
+
+import asyncio
+import time
+from typing import Annotated
+
+import typer
+
+import skitter
+from skitter.cli import process, summary
+from skitter.cli.options import Bounds, Content, Network, Quiet, Starts, Storage, with_groups
+from skitter.cli.outputs import FileOutput, Output, StreamOutput, UrlOutput
+from skitter.cli.progress import progress_display
+from skitter.crawler.running import RunOptions
+from skitter.storage.export import format_of, required_fields
+from skitter.storage.sql.backend import DEFAULT_FOLDER
+
+
+@with_groups
+def crawl(
+    starts: Starts,
+    bounds: Bounds,
+    content: Content,
+    network: Network,
+    output: Annotated[
+        str,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="OUT",
+            help="A folder of Markdown; a .jsonl, .json, .csv, .parquet or .warc.gz file; "
+            "llms.txt; or - for JSON Lines on standard output.",
+        ),
+    ] = "out/",
+    changed_only: Annotated[
+        bool, typer.Option("--changed-only", help="Write only new and changed pages.")
+    ] = False,
+    best_first: Annotated[
+        str | None, typer.Option(metavar="WORDS", help="Follow links about these words first.")
+    ] = None,
+    storage: Storage = DEFAULT_FOLDER,
+    name: Annotated[
+        str | None, typer.Option(help="Name the crawl, instead of knowing it by its options.")
+    ] = None,
+    fresh: Annotated[bool, typer.Option("--fresh", help="Start over.")] = False,
+    quiet: Quiet = False,
+) -> None:
+    """Crawl a site. Run it again to resume, or to fetch only what has changed."""
+    with process.checking_usage():
+        shown = content.shown_fields()
+        reader = content.reader([*shown, *required_fields(format_of(output))])
+        if content.llm is not None:
+            shown.append("tokens")
+        scorer = None if best_first is None else skitter.Relevance(best_first)
+        kind = StreamOutput if output == "-" else FileOutput
+        job = _Job(
+            skitter.PageRouter(reader, scorer=scorer),
+            network,
+            storage,
+            kind(output, shown, changed_only=changed_only),
+            quiet=quiet,
+        )
+        call: RunOptions = {**bounds.call(), "options": network.options(content.options())}  # type: ignore[typeddict-item]
+        call |= {"name": name, "fresh": fresh, "recrawl": True}
+    process.run(lambda: job.run(starts, call))
+
+
+@with_groups
+def map_site(starts: Starts, bounds: Bounds, network: Network, quiet: Quiet = False) -> None:
+    """List a site's pages, found through its sitemaps and links."""
+    with process.checking_usage():
+        router = skitter.PageRouter(skitter.PageReader(["url"]))
+        job = _Job(router, network, skitter.MemoryStorage(), UrlOutput("-", ["url"]), quiet=quiet)
+        call: RunOptions = {**bounds.call(), "options": network.options()}  # type: ignore[typeddict-item]
+    process.run(lambda: job.run(starts, call))
+
+
+class _Job:
+    def __init__(
+        self,
+        router: skitter.Router,
+        network: Network,
+        storage: str | skitter.StorageBackend,
+        output: Output,
+        *,
+        quiet: bool,
+    ) -> None:
+        self._fetcher = network.fetcher()
+        self._crawler = skitter.Crawler(
+            router, **network.collaborators() | {"fetcher": self._fetcher, "storage": storage}
+        )
+        self._is_kept = isinstance(storage, str)
+        self._output = output
+        self._quiet = quiet
+        self._run: skitter.Run | None = None
+
+    async def run(self, starts: Starts, call: RunOptions) -> int:
+        began = time.monotonic()
+        async with self._fetcher, self._crawler:
+            try:
+                with progress_display(
+                    quiet=self._quiet, shares_screen=self._output.is_on_screen
+                ) as show:
+                    call |= {
+                        "on_progress": show,
+                        "on_start": self._start,
+                        "on_end": self._output.finish,
+                    }
+                    run = await self._crawler.run(starts, **call)
+            except asyncio.CancelledError:
+                await self._save_interrupted()
+                raise
+            except ValueError as error:
+                process.say(f"skitter: {error}")
+                return process.BAD_USAGE
+            finally:
+                await self._output.close()
+            return await summary.conclude(
+                run,
+                self._output.outcome,
+                time.monotonic() - began,
+                quiet=self._quiet,
+                is_kept=self._is_kept,
+            )
+
+    async def _start(self, run: skitter.Run) -> None:
+        self._run = run
+        if not self._quiet and run.is_resumed:
+            done = summary.count(run.statistics.done, "page")
+            process.say(f"Resuming {run.id}: {done} done, {run.pending:,} queued.")
+        elif not self._quiet and run.record.recrawls:
+            process.say(f"Checking {run.id} for changes.")
+        self._output.start(run, self._crawler.stop)
+
+    async def _save_interrupted(self) -> None:
+        if (run := self._run) is not None and self._is_kept:
+            await run.refresh()
+            process.say(
+                f"Interrupted with {summary.count(run.statistics.done, 'page')} saved and "
+                f"{run.pending:,} queued. Run the same command to continue."
+            )
+            await self._output.finish(run)

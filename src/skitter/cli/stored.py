@@ -1,0 +1,173 @@
+"""`skitter status`, `export` and `clean`: the runs in storage."""
+
+from typing import Annotated
+
+import typer
+
+import skitter
+from skitter.cli import process, summary
+from skitter.cli.options import Storage, split_fields
+from skitter.cli.outputs import FileOutput
+from skitter.encoding import to_json
+from skitter.storage.sql.backend import DEFAULT_FOLDER, open_storage
+
+_RUN_HELP = "A run's id, or a crawl's name for its latest run."
+
+
+def _show(line: str) -> None:
+    print(process.printable(line))
+
+
+async def _state_of(run: skitter.Run) -> str:
+    if await run.is_live():
+        return "running"
+    return "unfinished" if run.status in ("running", "stopped") else run.status
+
+
+def status(
+    run: Annotated[str | None, typer.Argument(help=_RUN_HELP, show_default=False)] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="One JSON object for each run.")] = False,
+    storage: Storage = DEFAULT_FOLDER,
+) -> None:
+    """List the stored runs, or show one with all its failures."""
+
+    async def command() -> int:
+        async with backend:
+            runs = (
+                [await skitter.open_run(run, backend)] if run else await skitter.list_runs(backend)
+            )
+            if as_json:
+                for each in runs:
+                    print((await _as_json(each, with_failures=run is not None)).decode())
+            elif run is not None:
+                await _show_run(runs[0])
+            else:
+                await _show_table(runs)
+        return 0
+
+    with process.checking_usage():
+        backend = open_storage(storage)
+    process.run(command)
+
+
+async def _as_json(run: skitter.Run, *, with_failures: bool) -> bytes:
+    about = {
+        "id": run.id,
+        "name": run.name,
+        "status": await _state_of(run),
+        "started_at": run.record.started_at,
+        "start_urls": run.record.start_urls,
+        "records": (await run.dataset.get_metadata()).item_count,
+        "queued": run.pending,
+        "statistics": run.statistics,
+    }
+    if with_failures:
+        about["failures"] = [
+            {"url": f.url, "cause": f.cause, "message": f.message, "status": f.status}
+            | {"gone": f.gone, "referrer": f.request.referrer}
+            async for f in run.failures()
+        ]
+    return to_json(about)
+
+
+async def _show_table(runs: list[skitter.Run]) -> None:
+    if not runs:
+        process.say("No runs are stored.")
+        return
+    rows = [("RUN", "STATUS", "DONE", "FAILED", "QUEUED", "STARTED", "START URL")]
+    for run in runs:
+        done, failed, queued = (
+            f"{n:,}" for n in (run.statistics.done, run.statistics.failed, run.pending)
+        )
+        started = f"{run.record.started_at.astimezone():%Y-%m-%d %H:%M}"
+        url = next(iter(run.record.start_urls), "")
+        rows.append((run.id, await _state_of(run), done, failed, queued, started, url))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        _show(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
+
+
+async def _show_run(run: skitter.Run) -> None:
+    numbers = run.statistics
+    facts = {
+        "Run": f"{run.id}, {await _state_of(run)}",
+        "Started": f"{run.record.started_at.astimezone():%Y-%m-%d %H:%M}",
+        "From": " ".join(run.record.start_urls),
+        "Requests": f"{numbers.done:,} done, {numbers.failed:,} failed, {run.pending:,} queued",
+        "Records": f"{(await run.dataset.get_metadata()).item_count:,}",
+        "Changes": summary.listed(numbers.changes),
+        "Time": summary.duration(numbers.seconds),
+        "Retries": f"{numbers.retries:,}, and {numbers.throttled:,} after being throttled",
+        "Answers": summary.by_cause({str(code): n for code, n in numbers.statuses.items()}),
+        "Skipped": summary.by_cause(numbers.skips),
+        "Failed": summary.by_cause(numbers.errors),
+    }
+    for name, fact in facts.items():
+        if fact:
+            _show(f"{name:<9} {fact}")
+    async for failure in run.failures():
+        _show(f"  {summary.describe(failure)}")
+
+
+def export(
+    run: Annotated[str | None, typer.Argument(help=_RUN_HELP, show_default="the latest")] = None,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="OUT", help="As for crawl.")
+    ] = "-",
+    fields: Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these.")] = None,
+    changed_only: Annotated[
+        bool, typer.Option("--changed-only", help="Write only new and changed pages.")
+    ] = False,
+    storage: Storage = DEFAULT_FOLDER,
+) -> None:
+    """Write a stored run's records, in any format."""
+
+    async def command() -> int:
+        async with backend:
+            await target.write(await skitter.open_run(run, backend))
+        if output != "-":
+            process.say(target.outcome or "")
+        return 0
+
+    with process.checking_usage():
+        backend = open_storage(storage)
+        target = FileOutput(
+            output, None if fields is None else split_fields(fields), changed_only=changed_only
+        )
+    process.run(command)
+
+
+def clean(
+    runs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Ids of runs, or names of crawls.", show_default=False),
+    ] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run, and the cache.")] = False,
+    cache: Annotated[bool, typer.Option("--cache", help="The response cache.")] = False,
+    storage: Storage = DEFAULT_FOLDER,
+) -> None:
+    """Remove stored runs. Exported files stay."""
+
+    async def command() -> int:
+        async with backend:
+            stored = await skitter.list_runs(backend)
+            for wanted in runs or ():
+                if not any(wanted in (run.id, run.name) for run in stored):
+                    raise skitter.StorageError(f"there is no run {wanted!r}")
+            for run in stored:
+                if everything or {run.id, run.name} & {*(runs or ())}:
+                    await run.remove()
+                    process.say(f"Removed {run.id}.")
+            if backend.database.exists():
+                if everything or cache:
+                    await backend.cache.clear()
+                await backend.database.shrink()
+        return 0
+
+    with process.checking_usage():
+        if not (runs or everything or cache):
+            raise ValueError("name the runs to remove, or give --all or --cache")
+        backend = open_storage(storage)
+    process.run(command)

@@ -1,0 +1,150 @@
+"""Fetching each origin's robots.txt once, before anything else of that origin."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from skitter import urls
+from skitter.engine.job import Consumer, Job
+from skitter.engine.settle import Skip, StalledError
+from skitter.errors import FetchError, RequestError
+from skitter.politeness import RobotsRules
+from skitter.rendering import Render
+from skitter.request import Request
+from skitter.response import Response
+from skitter.storage.ledger import Settlement
+
+if TYPE_CHECKING:
+    from skitter.engine.lanes import Lanes
+    from skitter.engine.loop import Engine
+
+PLAIN_HTTP = Render(mode="never")
+UNAVAILABLE = "robots.txt unavailable"
+#: A long run tries an unreachable robots.txt again after this many seconds.
+_FAILURE_SECONDS = 300.0
+_MOST_FAILURES = 10_000
+#: RFC 9309 lets a crawler treat these as it does a missing file.
+_AS_IF_MISSING = ("redirect loop", "bad redirect")
+
+
+class RobotsDesk(Consumer):
+    obeys_robots = False
+    most_redirects = 10
+
+    def __init__(self, engine: "Engine") -> None:
+        self._engine = engine
+        self._politeness = engine.parts.politeness
+        # Shared by the crawler's runs, so that they do not each fetch the same file.
+        self._waiters = engine.parts.robots_waiters
+        self._fetching: set[tuple[str, bool]] = set()
+        self._failures: dict[str, tuple[RequestError, float]] = {}
+
+    def clears(self, job: Job, now: float) -> bool:
+        """Whether the job may be fetched. If not, `hold` must be given it."""
+        if not (self._politeness.obey_robots and job.consumer.obeys_robots):
+            return True
+        url = job.hop.url
+        rules = self._politeness.robots(url[: url.index("/", 8)], now)
+        return rules is not None and rules.allows(url)
+
+    def hold(self, job: Job, now: float) -> None:
+        """Mark a job with its objection, or keep it until its origin's rules are known."""
+        job.objection = self._objection(job.hop.url, now)
+        if job.objection is not None:
+            job.lanes.push(job, now)
+        else:
+            self._await_rules(
+                job.hop.url, job, job.lanes, lambda: self._engine.dispatcher.push(job, front=True)
+            )
+
+    async def check(self, url: str, job: Job) -> None:
+        """Raise unless the URL may be visited, fetching its rules if need be."""
+        while self._politeness.obey_robots:
+            now = time.monotonic()
+            if (objection := self._objection(url, now)) is not None:
+                raise objection
+            if self._politeness.robots(urls.origin(url), now) is not None:
+                return
+            known = asyncio.Event()
+            self._await_rules(url, job, self._engine.dispatcher.side_lanes, known.set)
+            await known.wait()
+
+    def _objection(self, url: str, now: float) -> Exception | None:
+        origin = urls.origin(url)
+        if (rules := self._politeness.robots(origin, now)) is not None:
+            return None if rules.allows(url) else Skip("robots.txt", "disallowed by robots.txt")
+        error, expires = self._failures.get(origin, (None, now))
+        if error is None or now >= expires:
+            return None
+        if isinstance(error, StalledError):
+            return StalledError(urls.host_and_port(url))
+        if error.status is None:
+            return Unreachable(str(error), error)
+        return Unreachable(
+            f"robots.txt could not be read ({error}), which forbids all pages", error
+        )
+
+    def _await_rules(self, url: str, job: Job, lanes: "Lanes", go_on: Callable[[], None]) -> None:
+        origin = urls.origin(url)
+        # A handler must not wait for a fetch that needs a slot: all may be taken, or paused.
+        key = (origin, lanes.books_slots)
+
+        def answered(error: RequestError | None) -> None:
+            if error is not None:
+                self._remember_failure(origin, error)
+            go_on()
+
+        if key not in self._waiters:
+            self._waiters[key] = []
+            self._fetching.add(key)
+            errand = Job(
+                Request(f"{origin}/robots.txt", root=job.root, render=PLAIN_HTTP), self, lanes
+            )
+            errand.note = key
+            self._engine.add_errand(errand, job)
+        self._waiters[key].insert(0, answered)  # Each goes to the front of its lane, last first.
+
+    def _remember_failure(self, origin: str, error: RequestError) -> None:
+        self._failures[origin] = (error, time.monotonic() + _FAILURE_SECONDS)
+        if len(self._failures) > _MOST_FAILURES:
+            del self._failures[next(iter(self._failures))]
+
+    def prepare(self, job: Job, outgoing: Request) -> None:
+        outgoing.max_bytes = None  # A limit meant for pages.
+
+    async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
+        agent = self._politeness.robots_agent
+        self._learn(job, RobotsRules.from_response(200, response.body, agent, response.url))
+
+    async def fail(self, job: Job, error: RequestError, settlement: Settlement) -> None:
+        is_missing = 300 <= (error.status or 0) < 500 and error.status not in (408, 429)
+        if is_missing or error.cause in _AS_IF_MISSING:
+            self._learn(job, RobotsRules())
+            return
+        self._remember_failure(job.note[0], error)
+        # A refusal by the guard holds for this run alone: another may be trusted to go there.
+        self._release(job.note, error if error.retryable else None)
+
+    def _learn(self, job: Job, rules: RobotsRules) -> None:
+        self._politeness.remember_robots(job.note[0], rules, time.monotonic())
+        self._release(job.note, None)
+
+    def _release(self, key: tuple[str, bool], error: RequestError | None) -> None:
+        self._fetching.discard(key)
+        for answered in self._waiters.pop(key, ()):
+            answered(error)
+
+    def abandon(self) -> None:
+        """Leave the files that this run was fetching to the other runs that wait for them."""
+        for key in list(self._fetching):
+            self._release(key, None)
+
+
+class Unreachable(FetchError):
+    """robots.txt has already been retried, so its pages are not; a later run may reach them."""
+
+    def __init__(self, message: str, error: RequestError) -> None:
+        cause = error.cause if error.status is None else UNAVAILABLE
+        super().__init__(message, cause=cause, retryable=False)
+        self.is_temporary = error.retryable

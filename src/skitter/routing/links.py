@@ -1,0 +1,169 @@
+"""From a page's hrefs to the URLs that are new to a crawl.
+
+Most links on a site repeat, so what has been resolved, rejected or enqueued is remembered.
+These memories only save work: forgetting them changes no result.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+
+from skitter import urls
+from skitter.content import Page, Relevance
+from skitter.request import Request
+from skitter.routing.patterns import Pattern
+from skitter.routing.scope import OUT_OF_SCOPE, STRATEGIES, Filters, Scope, trap_in
+
+REMEMBERED = 40_000
+_FROM_ORIGIN = ("/", "http://", "https://")
+_UNUSABLE = ("", "")
+#: A whole point of score outweighs a hundred minutes of waiting.
+_PRIORITY_PER_SCORE = 100
+
+#: Ranks links, the best highest: by their relevance to a query, or by a function of the URL.
+Scorer = Relevance | Callable[[str], float]
+
+
+def prioritise(links: list[Request], page: Page, scorer: Scorer) -> None:
+    scores = scorer.score_links(page) if links and isinstance(scorer, Relevance) else {}
+    for link in links:
+        score = scores.get(link.url, 0) if isinstance(scorer, Relevance) else scorer(link.url)
+        if not math.isfinite(score):
+            raise ValueError(f"a scorer must return a finite number, not {score!r}")
+        link.priority = score * _PRIORITY_PER_SCORE
+
+
+class Rules:
+    """The conditions of one kind of `enqueue_links` call, with the URLs that failed them."""
+
+    __slots__ = ("area", "area_of", "filters", "rejected", "root")
+
+    def __init__(self, root: str, strategy: str, area: str, filters: Filters) -> None:
+        self.root = root
+        self.area_of = STRATEGIES[strategy]
+        self.area = area
+        self.filters = filters
+        self.rejected: set[str] = set()
+
+
+class LinkFinder:
+    def __init__(
+        self,
+        scope: Scope,
+        max_depth: int | None,
+        seen: dict[str, int],
+        skip: Callable[[str, str], None],
+    ) -> None:
+        """`seen` has the depth of each unique key that is known to be queued."""
+        self.scope = scope
+        self.max_depth = max_depth
+        self.skip = skip
+        self._seen = seen
+        self._resolved: dict[tuple[str, str | None], dict[str, tuple[str, str]]] = {}
+        self._rules: dict[object, Rules] = {}
+        self._too_deep: set[str] = set()
+        self._remembered = 0
+
+    def rules(
+        self,
+        root: str,
+        anchor: str,
+        strategy: str | None,
+        include: tuple[Pattern, ...] = (),
+        exclude: tuple[Pattern, ...] = (),
+    ) -> Rules:
+        strategy = strategy or ("same-hostname" if self.scope.name is None else "all")
+        area = STRATEGIES[strategy](anchor)
+        key = (root, strategy, area, include, exclude)
+        if (rules := self._rules.get(key)) is None:
+            rules = self._rules[key] = Rules(root, strategy, area, Filters(include, exclude))
+            self._remembered += 10
+        return rules
+
+    def requests_from(
+        self,
+        page: Page,
+        parent: Request,
+        root: str,
+        selector: str | None = None,
+        rules: Rules | None = None,
+        *,
+        only_new: bool = True,
+    ) -> Iterator[Request]:
+        """A request for each of the page's links that passes every condition."""
+        rules = rules or self.rules(root, parent.url, None)
+        found = self._resolve(page.hrefs(selector), page.base_url, page.encoding)
+        return self.select(found, parent.depth + 1, page.url, rules, only_new=only_new)
+
+    def _resolve(self, hrefs: list[str], base: str, encoding: str | None) -> list[tuple[str, str]]:
+        """The URL and unique key of each usable href."""
+        if self._remembered > REMEMBERED:
+            self._remembered = 0
+            for memory in (self._resolved, self._rules, self._too_deep):
+                memory.clear()
+        path = base.partition("?")[0].partition("#")[0]
+        site = self._memory(path[: path.find("/", 8)], encoding)
+        folder = self._memory(path[: path.rfind("/") + 1], encoding)
+        found = []
+        for href in dict.fromkeys([href.partition("#")[0] for href in hrefs]):
+            if (link := folder.get(href) or site.get(href)) is None:
+                if url := urls.resolve(base, href, encoding):
+                    link = (url, urls.unique_key(url))
+                else:
+                    link = _UNUSABLE
+                    self.skip(href, "not a web link")
+                self._remembered += 1
+                if href.startswith(_FROM_ORIGIN) or not url:
+                    site[href] = link
+                elif (href[:1].isalnum() or href[:1] in (".", "_")) and ":" not in href:
+                    # Any other, such as "?page=2" or "http:", can depend on more than the folder.
+                    folder[href] = link
+            if link is not _UNUSABLE:
+                found.append(link)
+        return found
+
+    def _memory(self, prefix: str, encoding: str | None) -> dict[str, tuple[str, str]]:
+        if (memory := self._resolved.get((prefix, encoding))) is None:
+            memory = self._resolved[prefix, encoding] = {}
+            self._remembered += 1
+        return memory
+
+    def select(
+        self,
+        links: Iterable[tuple[str, str]],
+        depth: int,
+        referrer: str,
+        rules: Rules,
+        *,
+        only_new: bool = True,
+    ) -> Iterator[Request]:
+        """A request for each URL and unique key that passes every condition."""
+        seen, rejected = self._seen if only_new else {}, rules.rejected
+        beyond = depth + 1
+        is_too_deep = self.max_depth is not None and depth > self.max_depth
+        for url, key in links:
+            if seen.get(key, beyond) <= depth or url in rejected:
+                continue
+            if reason := self._objection(url, rules):
+                rejected.add(url)
+            elif not is_too_deep:
+                yield Request(
+                    url,
+                    unique_key=key,
+                    depth=depth,
+                    referrer=referrer,
+                    root=rules.root,
+                    is_link=True,
+                )
+                continue
+            elif key in self._too_deep or key in self._seen:
+                continue
+            else:
+                reason = "too deep"
+                self._too_deep.add(key)
+            self._remembered += 1
+            self.skip(url, reason)
+
+    def _objection(self, url: str, rules: Rules) -> str | None:
+        if rules.area_of(url) != rules.area:
+            return OUT_OF_SCOPE
+        return self.scope.objection(url, rules.root) or rules.filters.objection(url) or trap_in(url)
