@@ -4,6 +4,7 @@ import os
 import socket
 import ssl
 import struct
+import sys
 import threading
 from contextlib import contextmanager, suppress
 
@@ -13,6 +14,11 @@ import trustme
 from skitter.errors import FetchError
 from skitter.fetching.http import Http
 from skitter.request import Request, Transfer
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd  # noqa: F401
 
 # A label of over 63 letters cannot be put in a DNS query, so no look-up leaves the machine.
 UNASKABLE = "a" * 70 + ".invalid"

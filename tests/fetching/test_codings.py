@@ -1,6 +1,5 @@
 import gzip
 import random
-import sys
 import zlib
 
 import brotli
@@ -10,11 +9,7 @@ from hypothesis import strategies as st
 
 from skitter.errors import FetchError
 from skitter.fetching.codings import Decoder
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
+from tests.fetching.support import zstd
 
 PACKERS = {
     "gzip": gzip.compress,
@@ -88,9 +83,13 @@ def test_what_real_servers_send(data, coding, step):
     assert decode(data, coding, step=step) == b"ab"
 
 
-def test_a_bomb_of_empty_streams_is_stopped_though_it_yields_nothing():
+def test_bombs_that_yield_nothing_are_stopped():
+    padded = gzip.compress(b"") + bytes(100_000)
     with pytest.raises(FetchError, match="larger than"):
-        decode(gzip.compress(gzip.compress(b"") * 10_000), "gzip, gzip", limit=10_000)
+        decode(gzip.compress(padded), "gzip, gzip", limit=10_000)
+    for name in ("gzip", "zstd"):
+        with pytest.raises(FetchError, match="flood"):
+            decode(pack(b"", [name]) * 5000, name)
 
 
 def test_a_tower_of_codings_is_refused():

@@ -4,15 +4,19 @@ import gzip
 import hashlib
 import itertools
 import random
+import shutil
+import subprocess
 import threading
 import time
 
 import pytest
+import trustme
 
 from skitter import urls
 from skitter.fetching import spool
 from skitter.fetching.http import Http
 from skitter.request import Request, Transfer
+from tests.conftest import missing
 from tests.fetching.proxy_servers import closed_port
 from tests.fetching.support import (
     UNASKABLE,
@@ -311,3 +315,32 @@ def test_identity_follows_what_changes_a_response():
 def test_bad_options(options, named):
     with pytest.raises((TypeError, ValueError), match=named):
         Http(**options)
+
+
+async def test_http2(tmp_path):
+    if not (nginx := shutil.which("nginx")):
+        missing("nginx is not installed")
+    authority = trustme.CA()
+    authority.cert_pem.write_to_path("ca.pem")
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path("site.pem")
+    folders = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    with closed_port() as port:
+        (tmp_path / "nginx.conf").write_text(
+            f"""daemon off; master_process off; pid pid; error_log log; events {{}}
+            http {{ access_log off; {"".join(f"{name}_temp_path temp;" for name in folders)}
+              server {{ listen 127.0.0.1:{port} ssl http2;
+                {f"add_header Policy {'b' * 4000};" * 12}
+                ssl_certificate site.pem; ssl_certificate_key site.pem;
+                return 200 $server_protocol; }} }}"""
+        )
+    with subprocess.Popen([nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "log"]) as server:
+        try:
+            while server.poll() is None and not (tmp_path / "pid").exists():
+                await asyncio.sleep(0.01)
+            http = Http(ca_file="ca.pem", headers={"Connection": "keep-alive"})
+            fetches = [get(f"https://127.0.0.1:{port}/", http) for _ in range(20)]
+            responses = await asyncio.gather(*fetches)
+        finally:
+            server.kill()
+    assert {response.body for response in responses} == {b"HTTP/2.0"}
+    assert len(responses[0].headers["policy"]) > 48_000

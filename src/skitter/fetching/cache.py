@@ -149,7 +149,8 @@ class Cache:
         """Take in the server's answer, and return the response to go on with."""
         if response.status == 304 and entry.validators and entry.response:
             response = _refreshed(entry.response, response.headers)
-            await self._keep(store, entry, response)
+            if response.has_body:
+                await self._keep(store, entry, response)
             return response, "revalidated"
         await self._keep(store, entry, response)
         return response, "miss"
@@ -164,7 +165,7 @@ class Cache:
             value = _encode(response)
         if 0 < len(value) <= self.max_bytes:
             await store.put(entry.key, value, self.max_bytes)
-        elif entry.response is not None and entry.response.has_body:
+        elif await store.get(entry.key):
             # The page has moved on, so what is stored must not be served again.
             await store.put(entry.key, b"", self.max_bytes)
 
@@ -193,7 +194,10 @@ def _key(request: Request, identity: str, headers: Mapping[str, str], cookies: o
 
 
 def _went_as_keyed(entry: CacheEntry, response: Response) -> bool:
-    """False if cookies changed while the request waited: a login's page is not a stranger's."""
+    """False if the session changed while the request waited: the page may be a login's."""
+    session = entry.request.transfer and entry.request.transfer.session
+    if getattr(session, "retired", False):  # Another one may have gone in its place.
+        return False
     (before, writes_before), (after, writes) = entry.cookies, _cookies_of(entry.request)
     only_its_own = "set-cookie" in response.headers and writes == writes_before + 1
     return before == after or only_its_own

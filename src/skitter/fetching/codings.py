@@ -12,6 +12,7 @@ from skitter.errors import FetchError
 ACCEPT_ENCODING = "gzip, deflate, br, zstd"
 _PIECE = 256 * 1024
 _MOST_CODINGS = 5
+_FREE_PIECES = 4096
 _GZIP_MAGIC = b"\x1f\x8b"
 # RFC 9659 limits the window of zstd on the web to 8 MiB.
 _ZSTD_WINDOW_LOG = 23
@@ -158,6 +159,7 @@ class Decoder:
             if len(known) > _MOST_CODINGS:
                 raise _damaged(f"body is compressed more than {_MOST_CODINGS} times")
             self._layers = [coding() for coding in known]
+        self._extra_pieces = 0
         self._sizes = [0] * (len(self._layers) + 1)
 
     def feed(self, data: bytes, depth: int = 0) -> Iterator[bytes]:
@@ -170,7 +172,11 @@ class Decoder:
         # Packing adds a little to data that does not shrink.
         if self._sizes[depth] > self._limit * 1.01 + 1024:
             raise too_large(self._limit)
-        for piece in self._layers[depth].feed(data):
+        for index, piece in enumerate(self._layers[depth].feed(data)):
+            # Every stream costs time to open, however little it holds.
+            self._extra_pieces += index > 0
+            if self._extra_pieces > _FREE_PIECES + self._sizes[-1] // 256:
+                raise _damaged("body is a flood of tiny compressed streams")
             yield from self.feed(piece, depth + 1)
 
     def finish(self) -> None:
@@ -178,3 +184,7 @@ class Decoder:
         for layer, received in zip(self._layers, self._sizes, strict=False):
             if received and not layer.complete:
                 raise FetchError("the response's compressed body is cut short", cause="truncated")
+
+    def close(self) -> None:
+        """Free the codings' windows, which an error's traceback would keep alive."""
+        self._layers.clear()

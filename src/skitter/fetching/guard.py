@@ -97,11 +97,11 @@ class EgressGuard:
         if self._trusted and _canonical(urls.hostname(url)) in self._trusted:
             return upstream
         if upstream and self._proxy_dns:
-            await self.check(url, upstream)
+            await self._check(url, upstream)
             return upstream
         return f"socks5h://{await self._listener(upstream)}"
 
-    async def check(self, url: str, upstream: str | None = None) -> None:
+    async def _check(self, url: str, upstream: str) -> None:
         """Raise the FetchError that a refusal of this URL would deserve. Nothing is dialled."""
         try:
             await self._destinations(urls.hostname(url), upstream)
@@ -188,8 +188,12 @@ class EgressGuard:
         """Each route has a port of its own, as Chromium cannot name one by SOCKS credentials."""
         if route not in self._listeners:
             async with self._starting:
-                if route not in self._listeners:
-                    await self._listen(route)
+                try:
+                    if route not in self._listeners:
+                        await self._listen(route)
+                except OSError as error:
+                    message = f"the egress guard cannot listen: {error.strerror}"
+                    raise FetchError(message, cause="network") from None
         self._listeners.move_to_end(route)
         return self._listeners[route][1]
 

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import ssl
+import sys
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -35,7 +36,10 @@ _METHODS = {
 }
 _CLIENT_ERRORS = tuple(getattr(wreq, name) for name in wreq.exceptions.__all__)
 _LONGEST_TIMEOUT = 365 * 86400
-_IDLE_HOSTS = 512
+_MOST_IDLE_HOSTS = 1000
+# Eight connections, each with two more files in the guard, and a margin.
+_FILES_PER_IDLE_HOST = 32
+_PIECES_PER_TURN = 256
 _PLAIN = Transfer()
 
 
@@ -151,7 +155,7 @@ class Http:
             "runtime": wreq.Runtime(workers=1, work_steal=False),
             "tls_verify": self._trusted or _system_certificates(),
             "dns_options": wreq.DnsOptions(system_dns=True),
-            "pool_max_size": _IDLE_HOSTS,
+            "pool_max_size": _idle_hosts(),
             "pool_idle_timeout": timedelta(seconds=30),
             # Proxies are chosen for each request, where the guard has its say.
             "no_proxy": True,
@@ -164,7 +168,14 @@ class Http:
                 ignore_invalid_headers_in_responses=True,
             ),
         }
-        if self._profile is not None:
+        if self._profile is None:
+            options["http2_options"] = wreq.Http2Options(
+                max_header_list_size=256 * 1024,
+                initial_window_size=2 * 2**20,
+                initial_connection_window_size=8 * 2**20,
+                enable_push=False,
+            )
+        else:
             options["emulation"] = self._profile
         self._client = wreq.Client(**options)
         return self._client
@@ -173,12 +184,19 @@ class Http:
 async def _pour(
     reply: wreq.Response, decoder: Decoder, sink: Callable[[bytes], Awaitable[None]]
 ) -> None:
-    async with reply.stream() as stream:
-        async for chunk in stream:
-            if isinstance(chunk, memoryview):  # Anything else is trailers.
-                for piece in decoder.feed(bytes(chunk)):
-                    await sink(piece)
-    decoder.finish()
+    try:
+        async with reply.stream() as stream:
+            async for chunk in stream:
+                if isinstance(chunk, memoryview):  # Anything else is trailers.
+                    for count, piece in enumerate(decoder.feed(bytes(chunk)), 1):
+                        if piece:
+                            await sink(piece)
+                        # One chunk can unpack to gigabytes: let the deadline and others in.
+                        if count % _PIECES_PER_TURN == 0:
+                            await asyncio.sleep(0)
+        decoder.finish()
+    finally:
+        decoder.close()
 
 
 def _options(request: Request, transfer: Transfer, defaults: Mapping[str, str]) -> dict[str, Any]:
@@ -202,6 +220,14 @@ def _merge_cookies(given: str, held: str) -> str:
     names = {pair.partition("=")[0].strip() for pair in given.split(";")}
     others = [pair for pair in held.split("; ") if pair.partition("=")[0] not in names]
     return "; ".join([given, *others])
+
+
+def _idle_hosts() -> int:
+    """For how many hosts connections may stay open without using up the process's files."""
+    files = -1 if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
+    return (
+        min(_MOST_IDLE_HOSTS, files // _FILES_PER_IDLE_HOST + 1) if files > 0 else _MOST_IDLE_HOSTS
+    )
 
 
 def _profile(name: str) -> wreq.Profile:

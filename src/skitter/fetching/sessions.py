@@ -5,7 +5,7 @@ import inspect
 import itertools
 import os
 from collections import OrderedDict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -99,6 +99,8 @@ class Sessions:
         self._proxies: list[str] = []
         if callable(proxies):
             self._function = _checked_function(proxies)
+        elif isinstance(proxies, Mapping) or not isinstance(proxies, Iterable | None):
+            raise TypeError("proxies must be a list of URLs or a function")
         elif proxies is not None:
             listed = [proxies] if isinstance(proxies, str) else proxies
             self._proxies = [normalise_proxy(proxy) for proxy in listed]
