@@ -24,6 +24,8 @@ class Grid:
 
     head: list[Row]
     body: list[Row]
+    #: A header cell as wide as the table, above all the rest: a title, not a column's name.
+    banner: Element | None = None
 
     def columns(self) -> list[list[Element]]:
         """The header cells above each column, from the top."""
@@ -63,8 +65,12 @@ def grid_of(table: Element) -> Grid | None:
         rows = None
     if rows is None:
         return None
+    banner = None
+    if len(rows) > 1 and len(set(rows[0])) == 1 < len(rows[0]) and _is_header(written[0]):
+        banner = written.pop(0)[0]
+        del rows[0]
     height = _header_height(written, rows)
-    grid = Grid(rows[:height], rows[height:])
+    grid = Grid(rows[:height], rows[height:], banner)
     return None if _is_layout(table, grid, written) else grid
 
 

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing
 from html import escape
+from itertools import pairwise
 from typing import NamedTuple
 
 import pypdfium2
@@ -155,7 +156,7 @@ def _to_html(pages: list[list[_Line]]) -> str:
 
 def _paragraphs(lines: list[_Line]) -> Iterator[list[_Line]]:
     """A paragraph ends at a change of size, a wider gap than usual or the start of an item."""
-    gaps = Counter(round(a.bottom - b.top) for a, b in zip(lines, lines[1:]))  # noqa: B905, RUF007
+    gaps = Counter(round(upper.bottom - lower.top) for upper, lower in pairwise(lines))
     usual = max(gaps, key=gaps.__getitem__, default=0)
     paragraph: list[_Line] = []
     for line in lines:

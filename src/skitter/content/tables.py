@@ -54,7 +54,7 @@ def _read(table: Element, grid: Grid) -> Table:
 
     caption = table.select_one(":scope > caption")
     return Table(
-        caption=text(caption) or None,
+        caption=text(caption or grid.banner) or None,
         headers=[" ".join(filter(None, map(text, column))) for column in grid.columns()],
         rows=[[text(cell) for cell in row] for row in grid.body],
     )

@@ -24,6 +24,15 @@ def has_text(element: Element) -> bool:
     return next(element.stripped_strings, None) is not None
 
 
+def has_blocks(element: Element) -> bool:
+    return len(element) > 0 and any(part.tag in BLOCKS for part in element.iter_elements())
+
+
+def is_blank(element: Element) -> bool:
+    """Whether it shows nothing at all."""
+    return not has_text(element) and not element.select_one("img, input, hr, br")
+
+
 def first_text(element: Element) -> Text | None:
     texts = (node for node in element.descendants if type(node) is Text)
     return next((text for text in texts if text.data.strip()), None)

@@ -8,6 +8,7 @@ from skitter.content.grid import cells_of
 from skitter.content.main import keep_main_content
 from skitter.content.markdown import structure
 from skitter.content.markdown.code import fix_code_block, unfold_listing
+from skitter.content.markdown.inline import OWN_EMPHASIS, fix_breaks, write_emphasis, write_script
 from skitter.content.markdown.links import Addresses, fix_images, fix_links
 from skitter.content.markdown.maths import fix_typeset_maths, fix_written_maths
 from skitter.content.markdown.raw import RAW, write_raw
@@ -21,16 +22,21 @@ _CODE_BLOCKS = ("pre", "xmp", "listing", "plaintext")
 _EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img")
 _LATE_TAGS = (*structure.LATE, "table")
 _INNER_UNDERSCORES = re.compile(r"\\_(?<=[^\W_]\\_)(?:\\_)*+(?=[^\W_])")
-_BLANK_PARAGRAPH = re.compile(r"(?:\A|\n\n)(?:&#160;|\xa0)(?:&#160;|[\xa0 ])*+(?=\n\n|\Z)")
-
-
-def _write_script(element: Element, markdown: str) -> str:
-    """Markdown has no superscript or subscript, and without them 10² would read 102."""
-    return f"<{element.tag}>{markdown}</{element.tag}>" if markdown.strip() else ""
+_WIDE_SPACE = re.compile(r"&#(160|819[2-9]|820[0-2]|8239|8287|12288);")
+_BLANK_PARAGRAPH = re.compile(r"(?:\A|\n\n)[^\S\0-\x7f][^\S\n]*+(?=\n\n|\Z)")
+_FENCED_OR_GAP = re.compile(
+    r"\n(?:(?:[ >]|[-+*] |\d+[.)] )*+(`{3,}+)[^`\n]*+\n(?s:.*?)(?:\1|\Z)|\n+(?=\n))"
+)
 
 
 _STYLE = Markdown(
-    converters={RAW: write_raw, ALIGNED: write_aligned, "sup": _write_script, "sub": _write_script}
+    converters={
+        RAW: write_raw,
+        ALIGNED: write_aligned,
+        OWN_EMPHASIS: write_emphasis,
+        "sup": write_script,
+        "sub": write_script,
+    }
 )
 
 
@@ -57,10 +63,14 @@ def content_of(
     kept = narrow(document, options)
     typesets = fix_typeset_maths(document)
     root = document.select_one("body")
-    if root is None:
-        return Element("div")
-    if not (kept or whole or options.full_page):
+    if root is None:  # a frameset, whose text for other browsers is left unparsed
+        root = Element("div")
+        root.set_inner_html("".join(part.text for part in document.select("noframes")))
+    elif not (kept or whole or options.full_page):
         root = keep_main_content(document)
+    for inner, outer in (("tr", "tbody"), ("tbody", "table")):
+        if root.tag == inner:
+            root = root.wrap(Element(outer))
     if root.tag != "body":  # so that the fixes, which look below the root, see it too
         root = root.wrap(Element("div"))
     mend(root, Addresses(base, encoding), typesets=typesets, hidden_too=kept)
@@ -88,6 +98,7 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
         fix_written_maths(root, everywhere=typesets)
     fix_images(images, addresses)
     fix_links(root, addresses)
+    fix_breaks(root)
     tables = []
     for element in list(root.iter_elements(_LATE_TAGS)):
         tag = element.tag
@@ -105,8 +116,13 @@ def to_markdown(root: Element) -> str:
     # Inside a word an underscore is never emphasis. Escaped, snake_case cannot be searched for.
     if "\\_" in markdown and "\\_" not in root.text:
         markdown = _INNER_UNDERSCORES.sub(lambda run: run[0][1::2], markdown)
-    if "&#160;" in markdown and "&#160;" not in root.text:
+    if "&#" in markdown and "&#" not in root.text:
+        markdown = _WIDE_SPACE.sub(lambda space: chr(int(space[1])), markdown)
         markdown = _BLANK_PARAGRAPH.sub("", markdown).lstrip("\n")
+    if "\n\n\n" in markdown:  # left by empty elements
+        markdown = _FENCED_OR_GAP.sub(
+            lambda found: found[0] if found[1] else "\n", "\n" + markdown
+        )[1:]
     return markdown
 
 

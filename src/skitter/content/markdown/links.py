@@ -6,7 +6,7 @@ from turbohtml import Element, Text
 
 from skitter import urls
 from skitter.content.markdown.maths import formula
-from skitter.content.text import BLOCKS, HEADINGS, has_text, squeeze
+from skitter.content.text import BLOCKS, HEADINGS, has_blocks, has_text, squeeze
 
 _DEAD_SCHEMES = ("javascript:", "vbscript:", "data:", "blob:", "about:", "file:")
 _PERMALINK_MARKS = "¶§#🔗⚓∞↩↑^\ufe0e\ufe0f\u200b\u200c\u200d\xa0 \n\t\uf0c1"
@@ -46,21 +46,31 @@ class Addresses:
 
 
 def fix_links(root: Element, addresses: Addresses) -> None:
-    for link in root.select("a[href]"):
-        href = link.attr("href") or ""
+    for link in list(root.iter_elements("a")):
+        href = link.attr("href")
+        if href is None:
+            link.tag = "span"
+            continue
         text = link.text.strip()
         if len(text) < 4 or href[:1] == "#":
             if _is_ornament(link, href, text):
                 link.replace_with(Text(" " if link.text[:1].isspace() else ""))
                 continue
             if href[:1] == "#" and _links_to_own_heading(link, href):
-                del link.attrs["href"]
+                link.tag = "span"
                 continue
         url = None if href == "#" else addresses.absolute(href)
         if url is None:
-            del link.attrs["href"]
+            link.tag = "span"
             continue
         link.attrs["href"] = url
+        # Menus and tags leave the gap between their links to a style sheet.
+        if (
+            text[:1].isupper()
+            and type(before := link.previous_sibling) is Element
+            and before.tag == "a"
+        ):
+            link.insert_before(Text(" "))
         if (title := link.attr("title")) and title.endswith(text.removesuffix("()")):
             del link.attrs["title"]
         if len(text) > _LONG_LINK and (block := next(link.iter_elements(BLOCKS), None)):
@@ -70,9 +80,9 @@ def fix_links(root: Element, addresses: Addresses) -> None:
 def move_link(link: Element, block: Element) -> None:
     """Markdown's links hold no blocks, so a link around a card moves to the first part of it."""
     href = link.attr("href")
-    del link.attrs["href"]
+    link.tag = "span"
     for part in (block, *block.iter_elements(BLOCKS)):
-        if part.tag != "pre" and next(part.iter_elements(BLOCKS), None) is None and has_text(part):
+        if part.tag != "pre" and not has_blocks(part) and has_text(part):
             part.wrap_children(Element("a", {"href": href}))
             return
 

@@ -3,17 +3,33 @@
 import re
 from collections.abc import Callable
 
-from turbohtml import Element, Node, Text
+from turbohtml import Element, Text
 
+from skitter.content.markdown.inline import (
+    KINDS,
+    fix_code_span,
+    fix_emphasis,
+    fix_script,
+    part_from_block,
+)
 from skitter.content.markdown.links import move_link
-from skitter.content.text import BLOCKS, HEADINGS, first_text, has_text, squeeze
+from skitter.content.markdown.raw import RAW
+from skitter.content.text import (
+    HEADINGS,
+    first_text,
+    has_blocks,
+    has_text,
+    is_blank,
+    squeeze,
+)
 
 _UNSEEN_STYLE = re.compile(
     r"(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE
 )
-_EMPHASIS = {"b": "strong", "strong": "strong", "i": "em", "em": "em", "code": "code"}
 _SPACE = " \t\r\n\xa0"
-_INTEGER = re.compile(r"\s*(-?\d{1,8})\s*")
+_NOTICES = ("note", "tip", "important", "caution", "warning")
+_NOTICE_BOX = ", ".join(f".{name}" for name in (*_NOTICES, "admonition", "callout", "alert"))
+_INTEGER = re.compile(r"\s*(-?\d{1,9})\s*")
 
 
 def drop_hidden(root: Element, size: int) -> None:
@@ -63,7 +79,7 @@ def _fix_embed(embed: Element) -> None:
 
 def _fix_term(term: Element) -> None:
     """A term is set in bold above its definition, and an API signature as code."""
-    if next(term.iter_elements(BLOCKS), None) is not None or not has_text(term):
+    if has_blocks(term) or not has_text(term):
         return
     if term.has_class("sig"):
         signature = squeeze(term.remove("a:has(> .viewcode-link)").text)
@@ -75,7 +91,7 @@ def _fix_term(term: Element) -> None:
 
 
 def _fix_list(items: Element) -> None:
-    if not has_text(items) and not items.select_one("img, input, hr"):
+    if is_blank(items):
         items.extract()
     elif items.tag == "ol":
         _fix_numbers(items)
@@ -110,7 +126,12 @@ def _integer(text: str | None, default: int) -> int:
 
 
 def _fix_item(item: Element) -> None:
-    if not (item.parent and item.parent.closest("ul, ol")):
+    holder = item.parent
+    if (len(item) or item.attrs) and is_blank(item):  # it held an icon or a control
+        item.extract()
+    elif (
+        type(holder) is Element and holder.tag not in ("ul", "ol") and not holder.closest("ul, ol")
+    ):
         before = item.previous_sibling
         while type(before) is Text and not before.data.strip():
             before = before.previous_sibling
@@ -121,48 +142,20 @@ def _fix_item(item: Element) -> None:
 
 
 def _fix_heading(heading: Element) -> None:
-    if not heading.text.strip("\u200b" + _SPACE) and not heading.select_one("img"):
+    text = heading.text
+    if not text.strip("\u200b" + _SPACE) and not heading.select_one("img"):
         heading.extract()
-    elif link := heading.closest("a[href]"):
-        move_link(link, heading)
-
-
-def _fix_break(line_break: Element) -> None:
-    """A break at the edge of a block shows nothing, and two in a row part paragraphs."""
-    parent = line_break.parent
-    while type(parent) is Element and parent.tag in _EMPHASIS:
-        if _neighbour(line_break, forwards=True) is None:
-            parent.insert_after(line_break)
-        elif _neighbour(line_break, forwards=False) is None:
-            parent.insert_before(line_break)
-        else:
-            break
-        parent = line_break.parent
-    if type(parent) is not Element:
         return
-    before = _neighbour(line_break, forwards=False)
-    if parent.tag in BLOCKS if before is None else type(before) is Element and before.tag in BLOCKS:
-        line_break.extract()
-    elif type(before) is Element and before.tag == "br":
-        before.extract()
-        if not parent.closest("td, th"):
-            line_break.replace_with(Element("p"))
-
-
-def _neighbour(node: Node, *, forwards: bool) -> Node | None:
-    for sibling in node.next_siblings if forwards else node.previous_siblings:
-        if type(sibling) is Element or (type(sibling) is Text and sibling.data.strip(_SPACE)):
-            return sibling
-    return None
-
-
-def _fix_inline(element: Element) -> None:
-    """Join a run of the same emphasis or code, which Markdown cannot set side by side."""
-    kind = _EMPHASIS[element.tag]
-    before = element.previous_sibling
-    if type(before) is Element and _EMPHASIS.get(before.tag) == kind:
-        before.extend(element.children)
-        element.extract()
+    if link := heading.closest("a[href]"):
+        move_link(link, heading)
+    if "\xa0" in text:
+        for node in heading.descendants:
+            if type(node) is Text:
+                node.data = node.data.replace("\xa0", " ")
+    # The label of a note does not start a section: the text after the note is not about it.
+    if text.strip().lower() in _NOTICES and heading.parent and heading.parent.matches(_NOTICE_BOX):
+        heading.tag = "p"
+        heading.wrap_children(Element("strong"))
 
 
 Fix = Callable[[Element], object]
@@ -170,12 +163,23 @@ Fix = Callable[[Element], object]
 #: Run before links are resolved.
 EARLY: dict[str, Fix] = {
     **dict.fromkeys(
-        ("svg", "select", "datalist", "textarea", "canvas", "noembed", "title", "script", "style"),
+        (
+            "svg",
+            "select",
+            "datalist",
+            "textarea",
+            "canvas",
+            "noembed",
+            "noframes",
+            "title",
+            "script",
+            "style",
+        ),
         Element.extract,
     ),
     **dict.fromkeys(("iframe", "video", "audio"), _fix_embed),
     **dict.fromkeys(
-        ("center", "form", "fieldset", "legend", "hgroup", "search", "noframes", "dialog"),
+        ("center", "form", "fieldset", "legend", "hgroup", "search", "dialog"),
         _to_block,
     ),
     "button": _fix_button,
@@ -186,8 +190,11 @@ EARLY: dict[str, Fix] = {
 LATE: dict[str, Fix] = {
     **dict.fromkeys(HEADINGS, _fix_heading),
     **dict.fromkeys(("ul", "ol", "menu", "dir"), _fix_list),
-    **dict.fromkeys(_EMPHASIS, _fix_inline),
+    **dict.fromkeys(KINDS, fix_emphasis),
+    "code": fix_code_span,
+    RAW: part_from_block,
+    "sup": fix_script,
+    "sub": fix_script,
     "li": _fix_item,
     "dt": _fix_term,
-    "br": _fix_break,
 }

@@ -1,10 +1,11 @@
 """Reshape tables into what GFM can hold: a header and rows of one-line cells."""
 
 from copy import deepcopy
+from itertools import pairwise
 
 from turbohtml import Element, Node, Text
 
-from skitter.content.grid import MAX_REPEATED, Grid, cells_of, grid_of, sections_of
+from skitter.content.grid import MAX_REPEATED, Grid, Row, cells_of, grid_of, sections_of
 from skitter.content.markdown.code import code_lines
 from skitter.content.text import BLOCKS, first_text, has_text
 
@@ -29,10 +30,13 @@ def fix_table(table: Element) -> None:
         for caption in captions:
             caption.tag = "p"
         table.insert_before(*captions)
+    if grid.banner is not None:
+        table.insert_before(Element("p", None, grid.banner.children))
     columns = grid.columns()
     rules = [_rule(column[-1]) if column else "---" for column in columns]
+    table.wrap(Element("div"))  # or in a list item, it might continue the block before it
     if set(rules) - {"---"}:
-        table.wrap(Element(ALIGNED, {"rules": " | ".join(rules)})).wrap(Element("div"))
+        table.wrap(Element(ALIGNED, {"rules": " | ".join(rules)}))
     if not _is_plain(table, grid):
         _rebuild(table, grid, columns)
 
@@ -83,16 +87,23 @@ def _rebuild(table: Element, grid: Grid, columns: list[list[Element]]) -> None:
             return []
         return [deepcopy(child) for child in cell]
 
+    if len(grid.head) == 1:
+        columns = [[cell] if cell else [] for cell in _starts(grid.head[0])]
     header = [
         Element("th", None, [node for cell in column for node in (*content(cell), Text(" "))])
         for column in columns or [[] for _ in grid.body[0]]
     ]
     rows = [Element("tr", None, header)]
     for row in grid.body:
-        starts = [None if cell == left else cell for left, cell in zip([None, *row], row)]  # noqa: B905
-        rows.append(Element("tr", None, [Element("td", None, content(cell)) for cell in starts]))
+        cells = [Element("td", None, content(cell)) for cell in _starts(row)]
+        rows.append(Element("tr", None, cells))
     table.clear()
     table.append(Element("tbody", None, rows))
+
+
+def _starts(row: Row) -> Row:
+    """The row with each cell in its first column only."""
+    return [None if cell == left else cell for left, cell in pairwise([None, *row])]
 
 
 def _flatten_cells(table: Element, grid: Grid) -> None:
