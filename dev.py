@@ -3,6 +3,7 @@
 python dev.py demo [URL]         crawl URL, or the offline example site, into out/
 python dev.py test [ARGS...]     run the tests, passing ARGS to pytest
 python dev.py lint               check style, formatting, types and the order of imports
+python dev.py bench [ARGS...]    run the benchmarks (see docs/benchmarks.md)
 python dev.py pin                write constraints.txt again, with the newest versions
 """
 
@@ -72,6 +73,11 @@ def lint():
     run("lint-imports")
 
 
+def bench(*args):
+    install("--editable", ".[all]")
+    run("python", "-m", "bench", *args)
+
+
 def pin():
     """Resolve for every supported Python and system at once, so that the pins hold on each."""
     install("uv")
@@ -85,7 +91,7 @@ def pin():
 def main(name="", *args):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"skitter needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
-    command = {"demo": demo, "test": test, "lint": lint, "pin": pin}.get(name)
+    command = {each.__name__: each for each in (demo, test, lint, bench, pin)}.get(name)
     if command is None or (args and command in (lint, pin)):
         print(__doc__, file=sys.stderr)
         sys.exit(2)

@@ -113,7 +113,7 @@ class Bench:
             if stale:
                 print(f"  installing {name}", file=sys.stderr)
                 subprocess.run([sys.executable, "-m", "venv", "--clear", WORK / name], check=True)
-                install = ["-m", "pip", "install", "--quiet", "--compile", "-r"]
+                install = ["-m", "pip", "install", "-qq", "--compile", "-r"]
                 subprocess.run([python, *install, self.file_of(wanted)], check=True)
         return python
 

@@ -44,7 +44,7 @@ class Table:
         first, row = next(iter(self.rows.values())), self.rows[name]
         cells = {
             "": name,
-            self.unit.capitalize(): row.count,
+            self.unit[0].upper() + self.unit[1:]: row.count,
             "Seconds": row.seconds,
             "A second": row.rate,
             "CPU s": row.cpu_seconds,

@@ -1,4 +1,4 @@
-"""The sites that are crawled: real manuals on nginx, and generated hosts that are slow or strict."""
+"""The sites that are crawled: real manuals on nginx, and generated slow or strict hosts."""
 
 import gzip
 import http.client
@@ -10,9 +10,10 @@ import socket
 import subprocess
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from urllib.parse import urljoin
 
@@ -26,6 +27,8 @@ MANUALS = {
     "postgresql": Path("/usr/share/doc/postgresql-doc-15/html"),
 }
 CORPUS = WORK / "manuals"
+# PostgreSQL's pages begin with one, and Crawl4AI then turns them into an error message.
+XML_DECLARATION = re.compile(rb"\A<\?xml.*?>\s*")
 NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr crit;
 events {{ worker_connections 4096; }}
@@ -72,6 +75,10 @@ class Site:
         busy = (sum(self.server.cpu_times()[:2]) - before) / run.seconds
         return run.row(self.check(run, output, field), {"Server busy": f"{busy:.0%}"})
 
+    def crawls(self, commands: dict[str, Command]) -> dict[str, Callable[[], Row]]:
+        """Contenders for `Bench.compare`."""
+        return {name: partial(self.crawl, command) for name, command in commands.items()}
+
     def log(self) -> dict:
         """What generated hosts saw since the last call: times of pages `served`, and `refused`."""
         connection = http.client.HTTPConnection(self.origin.removeprefix("http://"))
@@ -112,15 +119,16 @@ def corpus() -> list[str]:
     if not all(manual.is_dir() for manual in MANUALS.values()):
         raise BenchError("the manuals are missing: apt install python3.11-doc postgresql-doc-15")
     versions = [(manual / "index.html").stat().st_mtime for manual in MANUALS.values()]
-    with built_once("manuals", repr(versions)) as stale:
+    with built_once("manuals", repr((versions, XML_DECLARATION))) as stale:
         if stale:
             shutil.rmtree(CORPUS, ignore_errors=True)
             for name, manual in MANUALS.items():
                 for page in linked_pages(manual):
                     copy = CORPUS / name / page
                     copy.parent.mkdir(parents=True, exist_ok=True)
-                    shutil.copy2(manual / page, copy)
-                    Path(f"{copy}.gz").write_bytes(gzip.compress(copy.read_bytes(), 6))
+                    html = XML_DECLARATION.sub(b"", (manual / page).read_bytes())
+                    copy.write_bytes(html)
+                    Path(f"{copy}.gz").write_bytes(gzip.compress(html, 6))
     return sorted(str(page.relative_to(CORPUS)) for page in CORPUS.rglob("*.html"))
 
 
@@ -171,7 +179,7 @@ def manuals(bench: Bench, copies: int, *, listen: str = "") -> Iterator[Site]:
 def generated(bench: Bench, *, hosts: int = 1, pages: int, **behaviour: float) -> Iterator[Site]:
     """Serve `pages` small pages on each of `hosts` loopback addresses.
 
-    `behaviour` is `latency`, `rate` and `retry_after`: see drivers/hosts_server.py.
+    `behaviour`, such as `latency` or `rate`, is the options of drivers/hosts_server.py.
     """
     port = free_port()
     options = [f"--{name.replace('_', '-')}={value}" for name, value in behaviour.items()]

@@ -15,6 +15,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("port", type=int)
 parser.add_argument("pages", type=int, help="pages on each host: /, /1, /2 and so on")
 parser.add_argument("--latency", type=float, default=0, help="seconds before each answer")
+parser.add_argument("--robots-latency", type=float, help="the same for robots.txt, if it differs")
 parser.add_argument("--rate", type=int, help="pages allowed in any one second; the rest get 429")
 parser.add_argument("--retry-after", type=int, help="seconds that a 429 asks for")
 args = parser.parse_args()
@@ -63,8 +64,10 @@ class Connection(asyncio.Protocol):
                 self.send(response("200 OK", json.dumps(log)))
                 log.update(served=[], refused=0)
                 allowed.clear()
-            else:
-                asyncio.get_running_loop().call_later(args.latency, self.send, answer(name))
+                continue
+            differs = name == b"robots.txt" and args.robots_latency is not None
+            latency = args.robots_latency if differs else args.latency
+            asyncio.get_running_loop().call_later(latency, self.send, answer(name))
 
     def send(self, reply):
         if not self.transport.is_closing():
