@@ -98,9 +98,11 @@ def test_spellings(pattern, path, matches):
         b"# caf\xe9\rUSER-AGENT : SKITTER # us\r\tDisallow:/x # no\r",
         b"User-agent: skitter/1.0\nDisallow: /x",
         b"User agent *\nDissallow /x",
-        b"User-agent: ski\nAllow: /\nUser-agent: skitter-news\nAllow: /\nUser-agent: *\nDisallow: /x",
-        b"User-agent: skitter\nDisallow: /y\nUser-agent: b\nAllow: /\nUser-agent: skitter\nDisallow: /x",
-        b"User-agent: skitter\nSitemap: https://example.com/s\nHost: h\nUser-agent: b\nDisallow: /x",
+        b"User-agent: ski\nAllow: /\nUser-agent: skitter-news\nAllow: /\n"
+        b"User-agent: *\nDisallow: /x",
+        b"User-agent: skitter\nDisallow: /y\nUser-agent: b\nAllow: /\n"
+        b"User-agent: skitter\nDisallow: /x",
+        b"User-agent: skitter\nSitemap: /s\nHost: h\nUser-agent: b\nDisallow: /x",
         b"User-agent: skitter\nCrawl-delay: 1\nUser-agent: b\nDisallow: /x",
         b"User-agent: skitter\n\nUser-agent: b\n\nDisallow: /x",
     ],

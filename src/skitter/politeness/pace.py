@@ -47,8 +47,8 @@ class HostPace:
         "_limit",
         "_previous_second",
         "_second_began",
-        "_this_second",
         "_stall_timeout",
+        "_this_second",
         "_throttle",
         "active",
         "crawl_delay",
@@ -142,7 +142,7 @@ class HostPace:
         elif outcome == FAILED:
             self._limit.failed(started, now)
         elif outcome != ABANDONED:
-            self._refused(started, now, url, certain=outcome == THROTTLED or bool(retry_after))
+            self._refused(started, now, outcome, retry_after, url)
         if retry_after is not None:
             self.pause(now + retry_after)
 
@@ -159,10 +159,10 @@ class HostPace:
     def is_throttling(self, now: float) -> bool:
         """Whether a 503 that has just been given to `finish` is the host's doing, not its URL's.
 
-        It is while the host is backing off from a run of refusals of different URLs, and for as
-        long as three or more were refused for the first time since its last answer. A URL counts
-        as evidence only once, so a lone broken one, or several among healthy ones, never make
-        this true: their retries are spent as for any 5xx.
+        It is in two cases: while the host backs off, after refusing several URLs close together
+        or a new one when it is known to have a rate limit; and for as long as three or more URLs
+        were refused for the first time since its last answer. A URL counts as evidence only once,
+        so a lone broken one, or a few among healthy ones, spend their retries as for any 5xx.
         """
         return self._throttle is not None and self._throttle.is_throttling(now)
 
@@ -190,12 +190,22 @@ class HostPace:
             1.0 - (self.last_answer - self._second_began) if self._previous_second else 0.0
         )
 
-    def _refused(self, started: float, now: float, url: str | None, *, certain: bool) -> None:
+    def _refused(
+        self,
+        started: float,
+        now: float,
+        outcome: Outcome,
+        retry_after: float | None,
+        url: str | None,
+    ) -> None:
         if self._throttle is None:
             self._throttle = Throttle()
         elif self._left_alone(started):
             self._throttle.refusing_since = math.inf
-        self.pause(self._throttle.refused(started, now, url, certain=certain))
+        until = self._throttle.refused(
+            started, now, url, too_many=outcome == THROTTLED, told_to_wait=bool(retry_after)
+        )
+        self.pause(until)
 
     def _left_alone(self, now: float) -> bool:
         """Time in which nobody asked is no evidence of a stall."""

@@ -12,22 +12,26 @@ from collections import deque
 _SLOWEST = 1 / 60
 _FASTEST = 10_000.0  # beyond this, pacing ends
 _REMEMBERED_STARTS = 2048
-# A longer block tells of a limiter that counts over more than the usual second.
+# A block that outlasts our own first back-off by this tells of a limiter with a longer window.
 _LONG_BLOCK = 2.0
 
-_SEARCH_FROM = 0.8
-_SEARCH_SLOPE = 13.0  # requests a second, gained each second
-_SEARCH_STEP = 0.14  # the most seconds that one answer counts for
+_SEARCH_FROM = 0.7
+_SEARCH_SLOPE = 17.0  # requests a second, gained each second
+_SEARCH_STEP = 0.16  # the most seconds that one answer counts for
 # A burst well above this is probably a second's quota already, so the search is slow to leave it.
-_SMALL_BURST = 7.5
-_SEARCH_DOUBLING = 6.0
+_SMALL_BURST = 8.0
+_SEARCH_DOUBLING = 8.0
 
 _CRUISE_AT = 0.93
 _DEEPEST_CUT = 1 / 8
 _CRUISE_DOUBLING = 30.0
 # An estimate far below the refused rate is only a lower bound, so we soon rise from it.
-_RISE_TO = 0.8
-_RISE_TIME = 1.8
+_RISE_TO = 0.77
+_RISE_TIME = 2.5
+# Cruising this long without a refusal ends a streak of blocks.
+_CALM = 10.0
+_BLOCKS_TO_SETTLE = 7
+_ANSWERS_TO_A_TICK = 4
 
 
 class Rate:
@@ -36,49 +40,73 @@ class Rate:
     Its clock runs on answers, so a host that is left alone earns no higher rate.
     """
 
-    __slots__ = ("_base", "_burst", "_clock", "_rise", "_starts", "_unit", "interval", "searching")
-
     def __init__(self) -> None:
         self.interval = 0.0
-        self.searching = False
+        self._searching = False
         self._starts: deque[float] = deque(maxlen=_REMEMBERED_STARTS)
         self._base = self._burst = self._clock = self._rise = 0.0
-        self._unit = 1.0  # the seconds that the limiter seems to count over
+        self._last_refusal = 0.0  # on that clock
+        self._streak = 0  # blocks in close succession
+        self._blocked_at = 0.0
+        self._accepted = 0  # since that block
+        self._unit = 1.0  # seconds to a tick of the clock: slow rates are tested less often
 
     def resume(self, refused_at: float, resumed_at: float, recent: float) -> None:
         """Choose a rate after a block. `recent` counts the answers in the second before it."""
         blocked = resumed_at - refused_at
-        window = blocked if blocked > _LONG_BLOCK else 1.0
-        self.searching = not self.interval
-        if self.searching:
+        window = blocked if blocked > _LONG_BLOCK + 3 * self.interval else 1.0
+        after_search, self._searching = self._searching, not self.interval
+        if self._searching:
+            self._streak = 0
             self._starts.clear()
             self._burst = max(recent, 1.0)
             self._base = _SEARCH_FROM * self._burst / window
         else:
-            self._estimate(refused_at, max(window, 2 * self.interval))
+            self._estimate(refused_at, window, after_search=after_search)
         self._base = max(self._base, _SLOWEST)
-        self._clock = 0.0
+        self._clock = self._last_refusal = 0.0
+        self._blocked_at, self._accepted = refused_at, 0
+        self._streak += 1
         self.interval = 1 / self._base
 
     def accepted(self, started: float) -> None:
         if not self.interval:
             return
         self._starts.append(started)
-        rate = self._search() if self.searching else self._cruise()
+        self._accepted += 1
+        rate = self._search() if self._searching else self._cruise()
         self.interval = 1 / rate if rate < _FASTEST else 0.0
 
-    def _estimate(self, refused_at: float, window: float) -> None:
+    def may_be_too_fast(self) -> bool:
+        """Note a refusal, and say whether our rate can be its cause.
+
+        A few cuts satisfy any limiter. A host that goes on refusing after them does so at random,
+        and to slow down for each such refusal would end in a standstill.
+        """
+        if self._clock - self._last_refusal >= _CALM:
+            self._streak = 0
+        self._last_refusal = self._clock
+        return self._streak < _BLOCKS_TO_SETTLE
+
+    def _estimate(self, refused_at: float, window: float, *, after_search: bool) -> None:
         """Take the lowest rate at which each kind of limiter would have let us come this far."""
         refused = 1 / self.interval
         ages = [refused_at - start for start in reversed(self._starts) if start < refused_at]
-        as_window = min(self._burst, sum(age <= window for age in ages)) / window
-        as_bucket = max(((n - self._burst + 1) / age for n, age in enumerate(ages, 1)), default=0)
-        self._base = _CRUISE_AT * min(refused, max(as_bucket, as_window, _DEEPEST_CUT * refused))
-        if as_bucket > as_window:
-            self._rise = max(_RISE_TO * refused - self._base, 0.0)
-            self._unit = max(1.0, 2 * self.interval)
-        else:
-            self._rise, self._unit = 0.0, window
+        span = max(window, 2 * self.interval)
+        as_window = min(self._burst, sum(age <= span for age in ages)) / span
+        as_bucket = max(
+            ((n - self._burst) / (age - ages[0]) for n, age in enumerate(ages, 1) if age > ages[0]),
+            default=0.0,
+        )
+        rate = min(refused, max(as_bucket, as_window, _DEEPEST_CUT * refused))
+        if self._streak > 3 or (self._streak > 1 and window > _LONG_BLOCK):
+            # Those guesses have failed. What got through since the last block is sure to fit.
+            passed = self._accepted / (refused_at - self._blocked_at)
+            rate = min(refused, max(passed, refused / 2))
+        self._base = _CRUISE_AT * rate
+        is_vague = window < _LONG_BLOCK and (as_bucket > as_window or self._burst < _SMALL_BURST)
+        self._rise = max(_RISE_TO * refused - self._base, 0.0) if after_search and is_vague else 0.0
+        self._unit = max(1.0, _ANSWERS_TO_A_TICK / rate)
 
     def _search(self) -> float:
         self._clock = clock = self._clock + min(self.interval, _SEARCH_STEP)
@@ -87,5 +115,5 @@ class Rate:
 
     def _cruise(self) -> float:
         self._clock = clock = self._clock + self.interval / self._unit
-        rate = self._base + self._rise * min(clock / _RISE_TIME, 1.0)
+        rate = self._base + self._rise * min(clock * self._unit / _RISE_TIME, 1.0)
         return rate * (1 + (clock / _CRUISE_DOUBLING) ** 4)

@@ -6,17 +6,16 @@ from random import random
 from skitter.politeness.rate import Rate
 
 _FIRST_BACK_OFF = 1.0
-_PACED_BACK_OFF = 0.25  # a known rate is overstepped only slightly
+_PACED_BACK_OFF = 0.2  # a known rate is overstepped only slightly
 _LONGEST_BACK_OFF = 60.0
 _JITTER = 0.2
-# A 503 that may be one URL's own fault costs its host only this.
+# A refusal that may be one URL's own fault, or chance, costs its host only this.
 _BREATHER = 0.05
 # Each newly refused URL adds 1 to the suspicion and each answer fades it. Passing the threshold
 # takes four refusals close together, or a steady quarter of all requests.
 _FADE = 0.9
 _SUSPICIOUS = 3.9
-# So many answers in a row show that the 503s of a host are not random.
-_CLEAN_RUN = 60
+_OVERWHELMING = 6.0  # over half of all requests: for a host that also refuses at random
 _MANY_URLS = 3
 _REMEMBERED_URLS = 4096
 
@@ -32,11 +31,11 @@ class Throttle:
         "_back_off",
         "_blocked_at",
         "_blocked_until",
-        "_clean_run",
         "_host_at_fault",
         "_refused",
         "_struck_at",
         "_suspicion",
+        "_tells_of_rate",
         "_unanswered",
         "blocked",
         "last_refusal",
@@ -51,8 +50,8 @@ class Throttle:
         self.last_refusal = self._blocked_at = self._blocked_until = self._struck_at = -math.inf
         self._back_off = self._suspicion = 0.0
         self._unanswered = 0  # URLs refused for the first time since the last answer
-        self._clean_run = 0  # answers since the last such refusal
         self._host_at_fault = False
+        self._tells_of_rate = False  # a block over URLs that were refused before does not
         self._refused: set[int] = set()
 
     def is_throttling(self, now: float) -> bool:
@@ -61,30 +60,38 @@ class Throttle:
     def answered(self, started: float, url: str | None, recent: float) -> None:
         self.refusing_since = math.inf
         self._unanswered = 0
-        self._clean_run += 1
         self._suspicion *= _FADE
         self._refused.discard(hash(url))
         if self.blocked and started > self._struck_at:
-            self.blocked = self._host_at_fault = False
-            self.rate.resume(self._blocked_at, started, recent)
+            if self._tells_of_rate:
+                self.rate.resume(self._blocked_at, started, recent)
+            self.blocked = self._host_at_fault = self._tells_of_rate = False
         self.rate.accepted(started)
 
-    def refused(self, started: float, now: float, url: str | None, *, certain: bool) -> float:
-        """Note a refusal, `certain` if it can only mean "too fast". Returns when to go on."""
+    def refused(
+        self, started: float, now: float, url: str | None, *, too_many: bool, told_to_wait: bool
+    ) -> float:
+        """Note a 429 (`too_many`) or a 503, and return when to go on."""
         nothing_answered = self.refusing_since < math.inf
         self.refusing_since = min(self.refusing_since, now)
         self.last_refusal = now
         if self._is_new(url):
             self._unanswered += 1
             self._suspicion += 1
-            clean_run, self._clean_run = self._clean_run, 0
-            # A rate that we were raising has met the host's limit again.
-            expected = self.rate.interval and (self.rate.searching or clean_run >= _CLEAN_RUN)
-            if expected or self._suspicion >= _SUSPICIOUS or self._unanswered >= _MANY_URLS:
+            if not self.rate.may_be_too_fast():
+                if self._suspicion < _OVERWHELMING:
+                    return now + _BREATHER
                 self._host_at_fault = True
-            elif not certain:
+            elif (
+                self.rate.interval  # known to have a limit
+                or self._suspicion >= _SUSPICIOUS
+                or self._unanswered >= _MANY_URLS
+            ):
+                self._host_at_fault = True
+            elif not (too_many or told_to_wait):
                 return now + _BREATHER
-        elif not (nothing_answered if certain else self._unanswered >= _MANY_URLS):
+            self._tells_of_rate = True
+        elif not (nothing_answered if too_many else self._unanswered >= _MANY_URLS):
             return now
         # Requests that were already on their way when the last back-off began are old news.
         if started > self._struck_at:
