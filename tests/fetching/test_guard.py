@@ -311,6 +311,13 @@ async def test_closing_leaves_nothing_running_and_the_guard_usable(serve):
     await guard.close()
 
 
+def test_one_guard_serves_one_event_loop_after_another(serve):
+    site, guard, http = serve({"/": "open"}), EgressGuard(["127.0.0.1"]), Http(timeout=20)
+    for _ in range(2):
+        assert asyncio.run(get(site.url(), http, egress=guard)).body == b"open"
+    asyncio.run(guard.close())
+
+
 def test_it_works_under_uvloop(serve, inner):
     uvloop = pytest.importorskip("uvloop")
     site = serve({"/": Reply([bytes(3_000_000)])})

@@ -114,6 +114,14 @@ def test_a_dump_keeps_logins_and_ages_but_no_proxy_password():
     assert resumed.get(45, session.id) is not again
 
 
+def test_use_alone_does_not_change_the_dump():
+    pool = Sessions()
+    pool.get(0).cookies.receive(URL, "a=1")
+    before = pool.dump()
+    pool.get(50).cookies.receive(URL, "a=1")
+    assert pool.dump() == before
+
+
 @pytest.mark.parametrize(
     ("data", "problem"), [(b"junk", "damaged"), (b'{"format": 2, "sessions": 1}', "newer")]
 )

@@ -50,6 +50,8 @@ class _Site(msgspec.Struct):
 
     cookies: dict[tuple[str, str, str], _Cookie] = {}
     writes: int = 0
+    #: The cookies as JSON, without the brackets around them.
+    encoded: bytes = b""
 
 
 @functools.cache
@@ -192,6 +194,10 @@ class CookieJar:
         self._sites.clear()
         self._count = 0
 
+    def to_json(self) -> bytes:
+        """What `update` takes, as JSON. Cheap enough to save with every commit."""
+        return b"[%b]" % b",".join([site.encoded for site in self._sites.values() if site.encoded])
+
     def site_state(self, url: str) -> tuple[list[tuple[str, ...]], int]:
         """All that the URL's site knows this jar by, and how often the site has written to it."""
         site = self._sites.get(_site_of(urls.hostname(url))) if self._sites else None
@@ -213,6 +219,7 @@ class CookieJar:
         if len(live) > _MOST_PER_SITE:
             live.sort(key=lambda item: item[1].secure or item[1].http_only)
         site.cookies = dict(live[-_MOST_PER_SITE:])
+        site.encoded = msgspec.json.encode(list(site.cookies.values()))[1:-1]
         self._count += len(site.cookies)
         while max(self._count, len(self._sites)) > self._capacity:
             self._count -= len(self._sites.popitem(last=False)[1].cookies)

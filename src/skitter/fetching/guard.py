@@ -73,6 +73,7 @@ class EgressGuard:
         self._proxy_dns = proxy_dns
         self._environment = EnvironmentProxies()
         self._listeners: OrderedDict[str | None, tuple[asyncio.Server, str]] = OrderedDict()
+        self._loop: asyncio.AbstractEventLoop | None = None
         self._starting = asyncio.Lock()
         self._private: OrderedDict[str, bool] = OrderedDict()
         self._asking: dict[str, asyncio.Task[bool]] = {}
@@ -123,7 +124,6 @@ class EgressGuard:
     async def close(self) -> None:
         """End every connection. The guard starts again when it is next used."""
         listeners, self._listeners = self._listeners, OrderedDict()
-        self._starting = asyncio.Lock()
         for server, _ in listeners.values():
             server.close()
         tasks = [*self._clients.values(), *self._asking.values()]
@@ -186,6 +186,9 @@ class EgressGuard:
 
     async def _listener(self, route: str | None) -> str:
         """Each route has a port of its own, as Chromium cannot name one by SOCKS credentials."""
+        if (loop := asyncio.get_running_loop()) is not self._loop:
+            # Listeners of an earlier loop would accept nothing, and every fetch would hang.
+            self._loop, self._listeners, self._starting = loop, OrderedDict(), asyncio.Lock()
         if route not in self._listeners:
             async with self._starting:
                 try:

@@ -54,7 +54,7 @@ class _Saved(msgspec.Struct):
     place: int | None
     age: float
     uses: int
-    cookies: list[dict[str, Any]]
+    cookies: msgspec.Raw
     user_data: dict[str, Any]
 
 
@@ -146,9 +146,10 @@ class Sessions:
                 session.id,
                 session.proxy and urls.redact(session.proxy),
                 seat.place,
-                self._time - seat.born,
-                session.uses,
-                session.cookies.export(),
+                # Left out unless they count, so that the dump changes only when it must.
+                self._time - seat.born if self._max_age else 0,
+                session.uses if self._max_uses else 0,
+                msgspec.Raw(session.cookies.to_json()),
                 session.user_data,
             )
             for seat in self._seats.values()
@@ -186,7 +187,7 @@ class Sessions:
             seat = self._seat(saved.id, place)
             seat.born -= saved.age
             seat.session.uses, seat.session.user_data = saved.uses, saved.user_data
-            seat.session.cookies.update(saved.cookies)
+            seat.session.cookies.update(msgspec.json.decode(saved.cookies))
         self._free = [(0.0, next(self._turns), place) for place in free]
 
     def _empty(self) -> None:
