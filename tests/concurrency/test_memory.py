@@ -221,3 +221,17 @@ def test_a_real_crawl_that_holds_20_mb_a_page_stays_under_its_limit():
     assert pages == 80
     assert most_running > 3
     assert peak < 300
+
+
+@virtual
+async def test_tasks_that_handle_no_page_are_no_evidence_that_pages_are_light(ram):
+    async with limited(400) as system:
+        for _ in range(30):
+            while system.try_register_task_start("robots"):
+                pass
+            await asyncio.sleep(0.1)
+            for _ in range(system.current_concurrency):
+                system.register_task_end("robots", handled_page=False)
+        system.withdraw("robots")
+        await Crawl(system, ram.holding(20 * MB, 0.1, 0.2), pages=100).run()
+    assert ram.record < 360 * MB

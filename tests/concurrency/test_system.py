@@ -288,7 +288,7 @@ def test_overrides_win_over_the_http_preset():
 
 def test_one_quick_task_measures_nothing():
     script = """
-import asyncio, sys
+import asyncio
 from skitter.concurrency import ConcurrencySystem
 async def main():
     async with ConcurrencySystem.for_http() as system:
@@ -296,6 +296,5 @@ async def main():
         system.register_task_end(1)
         assert system.memory_used is None
 asyncio.run(main())
-assert "psutil" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)

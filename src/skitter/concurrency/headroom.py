@@ -32,67 +32,80 @@ class MemoryReading:
 
 @dataclass(slots=True)
 class _Round:
-    """A stretch in which as many tasks end as ran at once, so that their cost has shown."""
+    """A stretch in which as many pages end as tasks ran at once, so that their cost has shown."""
 
-    tasks: int
     low: int
     peak: int
-    ended_before: int
+    tasks: int = 0
+    ended: int = 0
+    pages: int = 0
     released: int = 0
+
+    @property
+    def pages_at_once(self) -> float:
+        return self.tasks * self.pages / max(1, self.ended)
 
 
 class Headroom:
     """Learns what a task costs from readings. No I/O."""
 
-    def __init__(self, used: int, ended: int, now: float) -> None:
+    def __init__(self, used: int, now: float) -> None:
         self._base = self._last_used = used
-        self._proven = _Round(0, used, used, ended)
-        self._round = _Round(0, used, used, ended)
+        self._proven = _Round(used, used)
+        self._round = _Round(used, used)
+        self._pages = self._released = 0
         self._released_per_task = 0.0
         self._seen_at = now
 
-    def tasks_that_fit(self, reading: MemoryReading, running: int, ended: int, now: float) -> int:
-        """`running` is the most at once since the call before; `ended` is a running total."""
-        self._learn(reading, running, ended, now)
-        tasks = self._proven.tasks
-        peak = max(self._proven.peak, self._round.peak)
-        room = (reading.stop_at - self._base) * _PLANNED_SHARE
-        spare = self._base + room - peak
-        if spare < 0 and peak < reading.stop_at:
-            return tasks
-
-        # Growth since the start is charged to the tasks. But some of it is the frontier or a
-        # browser, and one more task cannot cost more than use has been seen to swing.
-        average = max(1, peak - self._base) / max(1, tasks)
-        swing = peak - min(self._proven.low, self._round.low)
-        cost = min(average, max(_UNTRIED_TASK_BYTES, swing))
-        # Pages so far may have been light. Beyond a few, untried tasks get twice the room.
-        untried = spare / _UNTRIED_TASK_BYTES
-        untried = max(min(untried, _FEW_TASKS), untried / 2)
-        fit = tasks + min(spare / cost, max(tasks, untried))
-        # Tasks that now take turns at holding memory may all hold it at once again.
-        return math.floor(min(fit, room / max(1, self._released_per_task)))
-
-    def _learn(self, reading: MemoryReading, running: int, ended: int, now: float) -> None:
+    def learn(self, reading: MemoryReading, now: float, tasks: int, ended: int, pages: int) -> None:
+        """Since the call before, `tasks` ran at once and `ended` ended, `pages` with a page."""
+        fall = max(self._last_used, reading.peak) - reading.used
+        self._last_used = reading.used
         self._base = min(self._base, reading.used)
+        self._pages += pages
+        self._released += fall
         current = self._round
-        current.tasks = max(current.tasks, running)
         current.low = min(current.low, reading.used)
         current.peak = max(current.peak, reading.peak)
-        current.released += max(0, max(self._last_used, reading.peak) - reading.used)
-        self._last_used = reading.used
+        current.tasks = tasks = max(current.tasks, tasks)
+        current.ended += ended
+        current.pages += pages
+        current.released += fall
 
         self._released_per_task *= 0.5 ** ((now - self._seen_at) / _COST_HALF_LIFE)
         self._seen_at = now
-        done = ended - current.ended_before
-        if tasks := current.tasks:
-            # One large page among few tasks says little about the rest.
-            released = min(current.released / max(tasks, done), _UNTRIED_TASK_BYTES * tasks)
+        if tasks:
+            # One large page among few says little about the rest, and the allocator may give back
+            # many tasks' memory in one piece. So a high figure needs the whole run's support.
+            overall = self._released / max(tasks, self._pages)
+            credible = max(_UNTRIED_TASK_BYTES, min(overall, _UNTRIED_TASK_BYTES * tasks))
+            released = min(current.released / max(tasks, current.pages), credible)
             self._released_per_task = max(self._released_per_task, released)
 
-        if done >= current.tasks:
-            self._proven = current
-            self._round = _Round(0, reading.used, reading.used, ended)
+        if current.pages >= tasks:
+            self._proven, self._round = current, _Round(reading.used, reading.used)
+
+    def tasks_that_fit(self, stop_at: float) -> int:
+        tasks, pages = self._proven.tasks, self._proven.pages_at_once
+        peak = max(self._proven.peak, self._round.peak)
+        room = (stop_at - self._base) * _PLANNED_SHARE
+        spare = self._base + room - peak
+        if spare < 0 and peak < stop_at:
+            return tasks
+
+        # Growth since the start is charged to the pages. But some of it is the frontier or a
+        # browser, and one more page cannot cost more than use has been seen to swing.
+        average = max(1, peak - self._base) / max(1, pages)
+        swing = peak - min(self._proven.low, self._round.low)
+        measured = spare / min(average, max(_UNTRIED_TASK_BYTES, swing))
+        if pages and measured > 2:
+            measured /= 2  # The peak so far may be luck, so go only half the way.
+        # Pages so far may have been light. Beyond a few, untried tasks get twice the room.
+        untried = spare / _UNTRIED_TASK_BYTES
+        untried = max(min(untried, _FEW_TASKS), untried / 2)
+        fit = min(pages + measured, tasks + max(tasks, untried))
+        # Tasks that now take turns at holding memory may all hold it at once again.
+        return math.floor(min(fit, room / max(1, self._released_per_task)))
 
 
 class MemoryGuard:
@@ -108,6 +121,7 @@ class MemoryGuard:
         self._on_change = on_change
         self._headroom: Headroom | None = None
         self._fit = 1
+        self._ends = (slots.ended, slots.ended_without_page)
         self._collected_at = -math.inf
 
     @property
@@ -117,8 +131,12 @@ class MemoryGuard:
     def observe(self, reading: MemoryReading, now: float) -> None:
         slots = self._slots
         self.reading, self.read_at = reading, now
-        self._headroom = self._headroom or Headroom(reading.used, slots.ended, now)
-        self._fit = self._headroom.tasks_that_fit(reading, slots.peak("memory"), slots.ended, now)
+        before, self._ends = self._ends, (slots.ended, slots.ended_without_page)
+        ended = slots.ended - before[0]
+        pages = ended - (slots.ended_without_page - before[1])
+        self._headroom = self._headroom or Headroom(reading.used, now)
+        self._headroom.learn(reading, now, slots.peak("memory"), ended, pages)
+        self._fit = self._headroom.tasks_that_fit(reading.stop_at)
         if reading.used <= reading.resume_at:
             self.pressure_since = None
         elif reading.used >= reading.stop_at and self.pressure_since is None:

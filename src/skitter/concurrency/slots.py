@@ -10,6 +10,7 @@ class Slots:
     def __init__(self) -> None:
         self.running = 0
         self.ended = 0
+        self.ended_without_page = 0
         self.waiting: dict[Hashable, float | None] = {}
         """Refused consumers, longest wait first, each with the time it was offered a slot."""
         self._held: dict[Hashable, int] = {}

@@ -22,7 +22,7 @@ from skitter.concurrency.status import PROCESSOR_SIGNALS, RateLimited, SignalPan
 
 logger = logging.getLogger(__name__)
 
-_FRESH_READING = 0.04  # seconds; while memory is the limit, it is read this often
+_FRESH_READING = 0.02  # seconds; while memory is the limit, it is read this often
 
 
 class ConcurrencySystem:
@@ -240,8 +240,15 @@ class ConcurrencySystem:
         self._admission.start(consumer)
         return True
 
-    def register_task_end(self, consumer: Hashable) -> None:
+    def register_task_end(self, consumer: Hashable, *, handled_page: bool = True) -> None:
+        """Free a slot.
+
+        A task that handled no page, such as one that read robots.txt or failed to connect, is no
+        evidence that pages are light.
+        """
         self._admission.end(consumer)
+        if not handled_page:
+            self._slots.ended_without_page += 1
         if self._reason == "memory":
             # Just after a task, a reading shows how much it gave back.
             self._read_memory()
