@@ -28,6 +28,10 @@ _CRUISE_DOUBLING = 30.0
 # An estimate far below the refused rate is only a lower bound, so we soon rise from it.
 _RISE_TO = 0.77
 _RISE_TIME = 2.5
+# A host that allows next to no burst refuses as soon as we pass its rate, and sooner when the
+# network brings two requests together. The refused rate is then the better guide.
+_NO_BURST = 3.0
+_NO_BURST_RISE_TO = 0.88
 # Cruising this long without a refusal ends a streak of blocks.
 _CALM = 10.0
 _BLOCKS_TO_SETTLE = 7
@@ -105,7 +109,10 @@ class Rate:
             rate = min(refused, max(passed, refused / 2))
         self._base = _CRUISE_AT * rate
         is_vague = window < _LONG_BLOCK and (as_bucket > as_window or self._burst < _SMALL_BURST)
-        self._rise = max(_RISE_TO * refused - self._base, 0.0) if after_search and is_vague else 0.0
+        aim = _RISE_TO * refused if after_search and is_vague else 0.0
+        if is_vague and self._burst < _NO_BURST and as_bucket > 2 * as_window and self._streak <= 3:
+            aim = (_NO_BURST_RISE_TO if after_search else _CRUISE_AT) * refused
+        self._rise = max(aim - self._base, 0.0)
         self._unit = max(1.0, _ANSWERS_TO_A_TICK / rate)
 
     def _search(self) -> float:
