@@ -49,7 +49,7 @@ def throttled(bench):
     def crawl(name, **behaviour):
         with generated(bench, pages=pages, rate=rate, **behaviour) as site:
             if name == "skitter":
-                run = bench.run(command_line(bench, site.pages, *TITLES), statuses=(0, 1))
+                run = bench.run(command_line(bench, site.pages, *TITLES))
             else:
                 run = bench.run(peer(bench, name, site.pages))
             got = len({record["url"] for record in run.records()})

@@ -1,0 +1,181 @@
+import os
+import sqlite3
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import skitter
+from skitter import Dataset, KeyValueStore, Request, RequestQueue, SqliteStorage
+from skitter.storage.sql import sqlite
+from tests.storage.minimal_backend import MinimalStorage
+
+URL = "http://127.0.0.1/a"
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """Seconds by which the database's clock is ahead."""
+    ahead = [0.0]
+    monkeypatch.setattr(sqlite._Connection, "now", staticmethod(lambda: time.time() + ahead[0]))
+    monkeypatch.setattr("skitter.storage.sql.workers.SILENCE_SECONDS", 1e9)
+    return ahead
+
+
+async def test_names_last_and_aliases_do_not():
+    async with SqliteStorage() as storage:
+        await (await Dataset.open("kept", storage=storage)).push_data({"a": 1})
+        await (await Dataset.open(alias="scratch", storage=storage)).push_data({"a": 2})
+    assert await (await Dataset.open("kept")).values() == [{"a": 1}]
+    assert await (await Dataset.open(alias="scratch")).values() == []
+
+
+async def test_a_newer_format_is_refused():
+    async with SqliteStorage("s") as storage:
+        await Dataset.open(storage=storage)
+    with sqlite3.connect("s/skitter.db") as database:
+        database.execute("UPDATE facts SET value = 99 WHERE name = 'format'")
+    with pytest.raises(skitter.StorageError, match="newer skitter"):
+        await Dataset.open(storage=SqliteStorage("s"))
+
+
+async def test_other_files_are_left_alone():
+    with sqlite3.connect("mine.db") as database:
+        database.execute("CREATE TABLE accounts (id)")
+    Path("notes.db").write_text("not a database at all, but long enough to be read as one" * 9)
+    before = {name: Path(name).read_bytes() for name in ("mine.db", "notes.db")}
+    for name in before:
+        with pytest.raises(skitter.StorageError, match=name):
+            await Dataset.open(storage=SqliteStorage(name))
+        assert Path(name).read_bytes() == before[name]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="file modes are POSIX")
+async def test_only_the_owner_can_read_cookies_and_headers():
+    await Dataset.open()
+    assert Path(".skitter/skitter.db").stat().st_mode & 0o077 == 0
+
+
+async def test_a_lock_heals_when_it_expires_and_then_its_holder_cannot_settle(clock):
+    first, second = [await RequestQueue.open(storage=SqliteStorage()) for _ in range(2)]
+    await first.add_request(URL)
+    request = await first.fetch_next_request()
+    await first.backend.extend_request_processing_time(request.unique_key, 100)
+    clock[0] = 270
+    assert await second.fetch_next_request() is None
+    clock[0] = 290
+    assert await second.fetch_next_request() == request
+    await first.mark_request_as_handled(request)
+    assert not await second.is_finished()
+    await second.mark_request_as_handled(request)
+    assert await first.is_finished()
+
+
+async def test_an_expected_processing_time_lengthens_locks(clock):
+    queue = await RequestQueue.open()
+    await queue.backend.set_expected_request_processing_time(1000)
+    await queue.add_request(URL)
+    await queue.fetch_next_request()
+    clock[0] = 900
+    assert await queue.is_empty()
+    clock[0] = 1100
+    assert not await queue.is_empty()
+
+
+async def test_a_dead_process_frees_its_locks_at_once():
+    queue = await RequestQueue.open()
+    await queue.add_request(URL)
+    code = (
+        "import asyncio, os, skitter\n"
+        "async def main():\n"
+        "    assert await (await skitter.RequestQueue.open()).fetch_next_request()\n"
+        "    os._exit(0)\n"
+        "asyncio.run(main())"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert (await queue.fetch_next_request()).url == URL
+
+
+async def test_waiting_outweighs_priority_in_the_end(clock):
+    queue = await RequestQueue.open()
+    await queue.add_request(f"{URL}/old")
+    clock[0] = 30
+    await queue.add_request(Request(f"{URL}/urgent", priority=1))
+    clock[0] = 90
+    await queue.add_request(Request(f"{URL}/urgent-but-late", priority=1))
+    order = [(await queue.fetch_next_request()).url.rpartition("/")[2] for _ in range(3)]
+    assert order == ["urgent", "old", "urgent-but-late"]
+
+
+async def test_only_unprocessed_requests_are_resent_and_not_for_ever(monkeypatch):
+    monkeypatch.setattr("skitter.storage.queue._RESEND_PAUSES", (0, 0))
+    queue = await RequestQueue.open(storage=MinimalStorage())
+    add, sent = queue.backend.add_batch_of_requests, []
+
+    async def add_one(requests, forefront=False):
+        sent.append(len(requests))
+        return skitter.AddedRequests((await add(requests[:1])).processed, list(requests[1:]))
+
+    queue.backend.add_batch_of_requests = add_one
+    assert len(await queue.add_requests([f"{URL}{n}" for n in range(3)])) == 3
+    assert sent == [3, 2, 1]
+    with pytest.raises(skitter.StorageError, match="did not take 2 requests"):
+        await queue.add_requests([f"{URL}/{n}" for n in range(5)])
+
+
+@dataclass
+class Offer:
+    tags: list
+
+
+@pytest.mark.parametrize(
+    ("item", "complaint"),
+    [
+        ({"fine": 1, "offer": Offer([1, object()])}, r"field 'offer\.tags\[1\]'"),
+        ({"text": "\ud800"}, "field 'text'"),
+        ("text", "must be a dict"),
+    ],
+)
+async def test_an_item_that_cannot_be_stored_names_its_field(item, complaint):
+    dataset = await Dataset.open()
+    with pytest.raises(TypeError, match=complaint):
+        await dataset.push_data([{"good": 1}, item])
+    assert await dataset.values() == []
+
+
+async def test_bad_keys_and_names_are_refused():
+    store = await KeyValueStore.open()
+    with pytest.raises(ValueError, match="key must be"):
+        await store.set_value("", 1)
+    with pytest.raises(ValueError, match="only one of"):
+        await Dataset.open("a", alias="b")
+    with pytest.raises(skitter.StorageError, match="no dataset with the id"):
+        await Dataset.open(id=store.id)
+    with pytest.raises(AttributeError):
+        store.name = "other"
+
+
+json_values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False),
+    lambda inner: (
+        st.lists(inner | st.text(), max_size=3) | st.dictionaries(st.text(), inner, max_size=3)
+    ),
+    max_leaves=8,
+)
+
+
+@given(json_values | st.text() | st.binary())
+def test_values_survive_serialising(value):
+    assert skitter.parse_value(*skitter.serialize_value(value)) == value
+
+
+def test_the_content_type_decides_the_form():
+    assert skitter.serialize_value("é", "text/plain; charset=latin-1")[0] == b"\xe9"
+    assert skitter.parse_value(*skitter.serialize_value("é", "application/json")) == "é"
+    with pytest.raises(TypeError, match="bytes or text"):
+        skitter.serialize_value({}, "text/csv")
