@@ -206,7 +206,7 @@ class LlmExtractor:
         raise self._unusable(f"the model's answer is not JSON: {text}")
 
     def _unusable(self, message: str) -> ContentError:
-        """Endpoints can echo the key, so it is taken out, and no error that quotes it is chained."""
+        """Endpoints can echo the key. So it is taken out, and callers chain no other error."""
         if self._key:
             message = message.replace(self._key, "[key]")
         return ContentError(" ".join(message[:300].split()), cause="unusable model reply")
@@ -220,7 +220,7 @@ def _checked_key(key: str) -> str:
 
 def _wrap(schema: dict[str, Any]) -> dict[str, Any]:
     """Endpoints want an object at the top."""
-    definitions = {name: schema[name] for name in ("$defs", "definitions") if name in schema}
+    definitions = {name: part for name, part in schema.items() if name in ("$defs", "definitions")}
     inner = {name: part for name, part in schema.items() if name not in definitions}
     return {
         "type": "object",

@@ -217,7 +217,7 @@ def _find_table(sample: list[_Line]) -> _Table | None:
 
 def _find_header(rows: list[_Row], data: list[_Row]) -> _Row | None:
     """The row that names the columns. Titles may stand above it, even with a URL in them."""
-    best, best_rank = None, (len(_COLUMN_NAMES) + 1, 0)
+    best, best_rank = None, len(_COLUMN_NAMES) + 1
     for row in rows:
         if sum(map(bool, row.cells)) < 2 and not any(_name_rank(c) < 2 for c in row.cells):
             continue
@@ -229,9 +229,10 @@ def _find_header(rows: list[_Row], data: list[_Row]) -> _Row | None:
         names = [row.cells[i] for i in _url_counts(below[:20]) if i < len(row.cells)]
         rank = min(map(_name_rank, names), default=len(_COLUMN_NAMES))
         fits = len(below) == len(data) and len(row.cells) == len(below[0].cells)
-        if (rank < len(_COLUMN_NAMES) or fits) and (rank, -len(names)) <= best_rank:
-            if best is None or len(below) == len(data) or rank < best_rank[0]:
-                best, best_rank = row, (rank, -len(names))
+        # Of equally good rows, the last one above the data is the header.
+        is_better = rank < best_rank or (rank == best_rank and len(below) == len(data))
+        if is_better and (rank < len(_COLUMN_NAMES) or fits):
+            best, best_rank = row, rank
     return best
 
 

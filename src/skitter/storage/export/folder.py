@@ -101,11 +101,11 @@ class _Folder:
         for item in batch:
             page = decode_page(item)
             page.url = urls.normalise(page.url)
-            key = urls.unique_key(page.url)
             kept = keep is None or keep(item)
-            name = self._layout.take(key, kept)
-            if name is None:
+            place = self._layout.take(urls.unique_key(page.url), kept)
+            if place is None:
                 continue
+            name, identity = place
             markdown = (page.markdown or "").encode()
             self._llms.add(page, markdown, as_link(name))
             if kept:
@@ -115,7 +115,7 @@ class _Folder:
             content = b"".join([_front_matter(page), body, b"" if body.endswith(b"\n") else b"\n"])
             old = self._manifest.get(name)
             owners = sorted({self._owner, *old.owners}) if old else [self._owner]
-            new = Entry(name, key, owners, digest_of(content))
+            new = Entry(name, identity, owners, digest_of(content))
             if old is None or old.digest != new.digest:
                 changed.append((new, old, content))
                 continue
@@ -176,7 +176,7 @@ class _Folder:
 
 def _line(item: bytes, name: str) -> bytes:
     """The record with the file that it went to."""
-    if item == b"{}" or (b'"file":' in item and _decode_listed(item).file):
+    if item == b"{}" or _decode_listed(item).file:
         return msgspec.json.encode({**decode_shallow(item), "file": name}) + b"\n"
     return b'%b,"file":%b}\n' % (item[:-1], msgspec.json.encode(name))
 

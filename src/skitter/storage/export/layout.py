@@ -26,6 +26,11 @@ def key_of(url: str) -> str:
     return urls.unique_key(urls.normalise(url))
 
 
+def _identity(key: str, earlier: int) -> str:
+    """Tells apart records of one URL, such as the answers to two POSTs. Keys have no fragment."""
+    return f"{key}#{earlier + 1}" if earlier else key
+
+
 class Layout:
     """The names depend on the set of pages and on what the folder holds, not on their order."""
 
@@ -43,7 +48,7 @@ class Layout:
         for table in (
             "pages (key, kept)",
             "aliases (alias, key, PRIMARY KEY (alias, key)) WITHOUT ROWID",
-            "names (folded PRIMARY KEY, name, key, used DEFAULT 0)",
+            "names (folded PRIMARY KEY, name, key, identity, used)",
         ):
             database.execute(f"CREATE TABLE {table}")
         database.execute("CREATE INDEX pages_by_key ON pages (key)")
@@ -52,24 +57,29 @@ class Layout:
     async def plan(self, selection: Selection) -> None:
         self._nested = self._needs_host_folders(await self._read_pages(selection))
         # The shortest URL has the first claim to a contested name.
-        pages = self._database.execute("SELECT key, kept FROM pages ORDER BY length(key), key")
-        while rows := pages.fetchmany(_ROWS_AT_ONCE):
-            for key, kept in rows:
-                if kept or self._manifest.of_page(key):
-                    self._assign(key)
-            await asyncio.sleep(0)
+        query = "SELECT key, kept FROM pages ORDER BY length(key), key, rowid"
+        last, earlier = None, 0
+        for number, (key, kept) in enumerate(self._database.execute(query)):
+            last, earlier = key, earlier + 1 if key == last else 0
+            if kept or self._manifest.of_page(_identity(key, earlier)):
+                self._assign(_identity(key, earlier))
+            if number % _ROWS_AT_ONCE == 0:
+                await asyncio.sleep(0)
 
-    def take(self, key: str, kept: bool) -> str | None:
-        """The name for a record. None if it is not kept and the folder does not have it yet."""
-        query = "SELECT rowid, name FROM names WHERE key = ? AND NOT used LIMIT 1"
+    def take(self, key: str, kept: bool) -> tuple[str, str] | None:
+        """A record's file name and identity. None if it is neither kept nor in the folder."""
+        query = "SELECT rowid, name, identity FROM names WHERE key = ? AND used = 0 LIMIT 1"
         row = self._database.execute(query, (key,)).fetchone()
-        if row is None:
-            if not kept:
-                return None
-            self._assign(key)  # It reached a live dataset after the first pass.
-            return self.take(key, kept)
-        self._database.execute("UPDATE names SET used = 1 WHERE rowid = ?", row[:1])
-        return str(row[1])
+        if row is not None:
+            self._database.execute("UPDATE names SET used = 1 WHERE rowid = ?", row[:1])
+            return row[1], row[2]
+        if not kept:
+            return None
+        # It reached a live dataset after the first pass.
+        query = "SELECT count(*) FROM names WHERE key = ?"
+        self._assign(_identity(key, self._database.execute(query, (key,)).fetchone()[0]))
+        self._database.execute("INSERT INTO pages VALUES (?, 1)", (key,))
+        return self.take(key, kept)
 
     def file_of(self, url: str) -> str | None:
         """The file that a link to this URL should open."""
@@ -86,9 +96,9 @@ class Layout:
         ).fetchone()
         return row[0] if row else None
 
-    def has_page(self, key: str) -> bool:
+    def has_page(self, identity: str) -> bool:
         query = "SELECT 1 FROM pages WHERE key = ?"
-        return self._database.execute(query, (key,)).fetchone() is not None
+        return self._database.execute(query, (identity.partition("#")[0],)).fetchone() is not None
 
     def is_assigned(self, name: str) -> bool:
         query = "SELECT 1 FROM names WHERE folded = ?"
@@ -143,24 +153,26 @@ class Layout:
     def _host_of(self, key: str) -> str:
         return self._host_folder(urls.origin(key) + "/")
 
-    def _assign(self, key: str) -> None:
+    def _assign(self, identity: str) -> None:
+        key = identity.partition("#")[0]
         wanted = natural_name(key)
         if self._nested:
             wanted = f"{self._host_of(key)}/{wanted}"
         folder, slash, file = wanted.rpartition("/")
         wanted = self._usable_folder(folder) + slash + file
         # A page keeps the name that it has, even once the reason for a suffix is gone.
-        for entry in self._manifest.of_page(key):
-            fits = entry.name == wanted or entry.name.startswith(tagged_stem(wanted, key))
-            if fits and self._claim(entry.name, key):
+        for entry in self._manifest.of_page(identity):
+            fits = entry.name == wanted or entry.name.startswith(tagged_stem(wanted, identity))
+            if fits and self._claim(entry.name, identity):
                 return
-        for name in candidates(wanted, key):
-            if self._make_room(name) and self._claim(name, key):
+        for name in candidates(wanted, identity):
+            if self._make_room(name) and self._claim(name, identity):
                 return
 
-    def _claim(self, name: str, key: str) -> bool:
-        query = "INSERT OR IGNORE INTO names (folded, name, key) VALUES (?, ?, ?)"
-        return self._database.execute(query, (fold(name), name, key)).rowcount == 1
+    def _claim(self, name: str, identity: str) -> bool:
+        query = "INSERT OR IGNORE INTO names VALUES (?, ?, ?, ?, 0)"
+        row = (fold(name), name, identity.partition("#")[0], identity)
+        return self._database.execute(query, row).rowcount == 1
 
     def _make_room(self, name: str) -> bool:
         """Whether the disk has room for this name, after removing a page that is gone."""

@@ -19,16 +19,23 @@ _LINK = re.compile(
 )
 _AUTOLINK = re.compile(rb"<(?<![\\(]<)(https?://[^\s<>#]*+)([^\s<>]*+)>")
 _FENCE_BODY = rb"(?: \n (?! [ \t>]*+ %b++ [ \t\r]*+ (?:\n|\Z) ) [^\n]*+ )*+ \n? [^\n]*+"
-_BACKTICK_CODE = re.compile(
-    rb"""` (?<![^\\]\\`) (?<![^\\]\\\\\\`)
-    (?: (?!`) [^`\n]*+ (?: ``++ [^`\n]*+ )*+ `
-      | (``++) [^`\n]*+ (?=\n) %b
-      | (`{1,15}+) (?!`) (?: [^`\n]++ | (?!`\2(?!`)) `++ )*+ `++
+_BACKTICKS = rb"""` (?<![^\\]\\`) (?<![^\\]\\\\\\`)
+    # Most code is spans without a colon, so without a URL. One match passes a whole run of them.
+    (?: [^`\n:]++ `(?!`) (?: %b*+ (?<!\\) ` [^`\n:]++ `(?!`) )*+ (?P<harmless>)
+      | (?P<fence>``++) [^`\n]*+ (?=\n) %b
+      | (?P<more>`{0,15}+) (?!`) (?: [^`\n]++ | (?!`(?P=more)(?!`)) `++ )*+ `++
       | `*+ )"""
-    % (_FENCE_BODY % rb"\1`"),
+_BACKTICK_FENCE_BODY = _FENCE_BODY % rb"(?P=fence)`"
+_BACKTICK_CODE = re.compile(_BACKTICKS % (b"[^`]", _BACKTICK_FENCE_BODY), re.VERBOSE)
+_TILDE_FENCE = re.compile(rb"\n[ \t>]*+ (?P<tildes>~~+) ~ [^\n]*+", re.VERBOSE)
+# Slower, and needed only for documents that were Markdown to begin with.
+_ANY_CODE = re.compile(
+    _BACKTICKS % (b"[^`~]", _BACKTICK_FENCE_BODY)
+    + b"|"
+    + _TILDE_FENCE.pattern
+    + _FENCE_BODY % rb"(?P=tildes)~",
     re.VERBOSE,
 )
-_TILDE_CODE = re.compile(rb"\n[ \t>]*+ (~~~*) ~ [^\n]*+" + _FENCE_BODY % rb"\1~", re.VERBOSE)
 _INDENTED = re.compile(rb"\n\n(?: {4}|\t)[^\n]*+(?:\n++(?: {4}|\t)[^\n]*+)*+")
 _LIST_LINE = re.compile(rb"[ \t:]|[-+*]\s|\d+[.)]\s")
 _ESCAPE = re.compile(r"\\([!-/:-@\[-`{-~])")
@@ -106,11 +113,10 @@ def as_link(path: str) -> str:
 
 def _code_with_urls(text: bytes) -> Iterator[tuple[int, int]]:
     """The start and end of each piece of code that might be mistaken for holding a link."""
-    for code in _BACKTICK_CODE.finditer(text):
-        if code[0].find(b"http") >= 0:
+    has_tilde_fence = b"~" in text and _TILDE_FENCE.search(text)
+    for code in (_ANY_CODE if has_tilde_fence else _BACKTICK_CODE).finditer(text):
+        if code.lastgroup != "harmless" and b"://" in code[0]:
             yield code.span()
-    if b"~~~" in text:
-        yield from (code.span() for code in _TILDE_CODE.finditer(text))
     for block in _INDENTED.finditer(text):
         # Below a list item, indented lines are the item's prose.
         end = block.start()

@@ -40,7 +40,7 @@ class _Header(msgspec.Struct):
 
 class Entry(msgspec.Struct, array_like=True):
     name: str
-    #: The page's unique key. Empty for the files that list the pages.
+    #: Which page it holds. Empty for the files that list the pages.
     key: str
     #: The crawls that have this page.
     owners: list[str]
