@@ -90,6 +90,8 @@ class InfiniteScroll(_Action, frozen=True, tag="infinite_scroll"):
     selector: str | None = None
 
     def __post_init__(self) -> None:
+        if self.max_scrolls is None:
+            raise TypeError("max_scrolls must be a whole number, not None")
         check_count("max_scrolls", self.max_scrolls)
         if self.selector is not None:
             _check_text("selector", self.selector)

@@ -105,7 +105,7 @@ class _Signs:
             self.mount = True
         elif b"-" in tag or (tag in _CONTAINERS and b"id=" in attributes):
             self.hole = True
-        elif tag in _CONTAINERS or b"id=" in attributes:
+        elif (tag in _CONTAINERS and b"class=" in attributes) or b"id=" in attributes:
             self.hint = True
 
     def need(self) -> Need:

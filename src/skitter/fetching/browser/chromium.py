@@ -91,6 +91,13 @@ class Chromium:
     def running(self) -> bool:
         return self._process is not None
 
+    def notice_death(self) -> None:
+        """Retire it if its process has ended, which a dead driver cannot report."""
+        try:
+            self.retired |= bool(self._process and self._process.status() == psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            self.retired = True
+
     async def _launch(self) -> Browser:
         options = self._options
         executable = options.find_executable()
@@ -163,7 +170,8 @@ class Chromium:
                 process.kill()
         if self._driver:
             with suppress(Exception):
-                await asyncio.wait_for(self._driver.stop(), _CLOSE_TIMEOUT)
+                async with asyncio.timeout(_CLOSE_TIMEOUT):
+                    await self._driver.stop()
         self._process = None
 
 

@@ -55,6 +55,8 @@ class Browser:
         max_memory: int | None = None,
         idle_timeout: float = 30,
     ) -> None:
+        if None in (patience, recycle_after, idle_timeout, *viewport):
+            raise TypeError("patience, recycle_after, idle_timeout and viewport take numbers")
         check_count("max_tabs", max_tabs)
         check_number("patience", patience)
         check_count("recycle_after", recycle_after)

@@ -182,6 +182,8 @@
   function leave() {
     left = true;
     for (const id of [...timers.keys()]) if (typeof id === "number") clearTimeout(id);
+    window.navigation?.addEventListener("navigate", (event) => event.preventDefault());
+    window.stop();
     window.name = "";
     if (window.origin === "null") return null;
     sessionStorage.clear();

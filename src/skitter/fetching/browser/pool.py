@@ -141,8 +141,10 @@ class Pool:
 
     def _browser_for(self, kind: Kind) -> Chromium:
         browser = self._current.get(kind)
-        if browser and browser.pages >= self._options.max_pages:
-            self._recycle(browser)
+        if browser:
+            browser.notice_death()
+            if browser.pages >= self._options.max_pages:
+                self._recycle(browser)
         if browser is None or browser.retired:
             browser = self._current[kind] = Chromium(self._options, kind)
             self._browsers.append(browser)
@@ -217,7 +219,8 @@ class Pool:
         tab.pages += 1
         try:
             if not tab.stuck:
-                profile.belongings.keep(await asyncio.wait_for(tab.leave(), _RESET_TIMEOUT))
+                async with asyncio.timeout(_RESET_TIMEOUT):
+                    profile.belongings.keep(await tab.leave())
         except Exception:
             tab.reusable = False
         if tab.stuck or tab.pages >= _MAX_PAGES_PER_TAB:
@@ -226,11 +229,13 @@ class Pool:
     async def _tidy(self, browser: Chromium, work: Coroutine[Any, Any, None]) -> None:
         """Do something that a sound browser does at once, and give up on one that does not."""
         try:
-            await asyncio.wait_for(work, _CLOSE_TIMEOUT)
+            async with asyncio.timeout(_CLOSE_TIMEOUT):
+                await work
         except TimeoutError:
             self._close_browser(browser)
         except Exception:
             log.debug("The browser has gone", exc_info=True)
+            browser.notice_death()
 
     def _retire_profile(self, key: tuple[str | None, str | None]) -> "asyncio.Task[None] | None":
         profile = self._profiles.pop(key)

@@ -11,7 +11,7 @@ _SUBSTANTIAL = 800
 
 _SHORTEST_PAUSE = 0.02
 _LONGEST_PAUSE = 0.25
-# How long a page with nothing to show and nothing pending gets for work that cannot be watched.
+# The quiet that is asked of an empty page, or one with sockets or workers, whose work is unseen.
 _GRACE = 0.5
 # A page that keeps growing is cut off after this many times the patience.
 _MAX_PATIENCE = 5
@@ -39,6 +39,11 @@ class Probe(msgspec.Struct, frozen=True, kw_only=True):
         """Whether the page looks as if its content is still to come."""
         return self.content < (_SUBSTANTIAL if self.placeholder else _BARE)
 
+    @property
+    def empty(self) -> bool:
+        """Whether it is plain that content is missing."""
+        return self.unfilled and (self.placeholder or not self.content)
+
 
 class Settling:
     """Follows one wait for a document.
@@ -53,6 +58,8 @@ class Settling:
         self._patience = patience
         self._lenient = lenient
         self._started = self._grew = self._changed = now
+        #: When the wait last had to go on whatever the limits.
+        self._held = -math.inf
         self._longest = 0
         self._last: Probe | None = None
         self._last_activity: tuple[int, ...] | None = None
@@ -75,9 +82,12 @@ class Settling:
         pause = min(max((now - self._grew) / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
         unfilled = probe.unfilled and not self._lenient
         if probe.state == "loading" or (unfilled and pending):
+            self._held = now
+            return pause
+        if probe.empty and now - self._held < _GRACE:
             return pause
         limit = self._patience * _MAX_PATIENCE
-        if now - self._started >= limit and not (unfilled and now - self._grew < limit):
+        if now - self._started >= limit:
             return None
         thin = probe.content < _THIN and not self._lenient
         for_timers = limit if unfilled else self._patience * (2 if thin else 1)
@@ -93,7 +103,7 @@ class Settling:
         if active:
             return _SHORTEST_PAUSE
         quiet = now - self._changed
-        if probe.channels and (unfilled or quiet < _GRACE):
+        empty = probe.empty and not self._lenient
+        if empty and probe.channels:
             return pause
-        empty = probe.placeholder or not probe.content
-        return pause if unfilled and empty and quiet < _GRACE else None
+        return pause if (empty or probe.channels) and quiet < _GRACE else None

@@ -9,11 +9,13 @@ from playwright.async_api import Request as BrowserRequest
 from playwright.async_api import Response as BrowserResponse
 
 from skitter import urls
+from skitter.fetching import failures
 from skitter.fetching import headers as http_headers
 from skitter.fetching.browser.failures import crashed, endless_redirects, explain, off_the_web
 from skitter.fetching.browser.options import Options, is_page
 from skitter.fetching.browser.tab import Tab
 from skitter.fetching.codings import too_large
+from skitter.fetching.http import _merge_cookies
 from skitter.request import Request
 from skitter.response import Response
 
@@ -47,8 +49,8 @@ class Traffic:
         self.url = request.url
         self.count = 0
         self.open: set[BrowserRequest] = set()
-        #: A script or call of the page's own site that failed in a way that may pass.
-        self.fault: str | None = None
+        #: How a script or call failed, by whether it was to the page's own origin.
+        self.faults: dict[bool, str] = {}
         #: Set when the last open request ends.
         self.drained = asyncio.Event()
         #: Once the page has been read, whatever the handler does in the tab is its own affair.
@@ -128,8 +130,10 @@ class Traffic:
                 extra = {name: value for name, value in extra.items() if name != "accept"}
         if main:  # the context's cache may hold an older copy
             extra = {"cache-control": "max-age=0"} | extra
-        headers = {name.lower(): value for name, value in sent["headers"].items()} | extra
-        amended = {"headers": _entries(headers.items())} if extra else {}
+        own = {name.lower(): value for name, value in sent["headers"].items()}
+        if "cookie" in extra and "cookie" in own:
+            extra = extra | {"cookie": _merge_cookies(extra["cookie"], own["cookie"])}
+        amended = {"headers": _entries((own | extra).items())} if extra else {}
         await self._tab.send("Fetch.continueRequest", requestId=event["requestId"], **amended)
 
     def _shows_own_origin(self) -> bool:
@@ -169,6 +173,8 @@ class Traffic:
         response = Response(url, event["responseStatusCode"], headers)
         if response.status in _REDIRECTS and "location" in headers:
             return True
+        if response.status == 407:
+            raise failures.failure("proxy login", url)
         attached = headers.get("content-disposition", "").lower().startswith("attachment")
         shown = not attached and response.status not in (204, 205)
         if self.document and not shown:
@@ -197,7 +203,7 @@ class Traffic:
             self.latency = max(request.timing["responseStart"], 0) / 1000
             # The requests of the document before it never report their end.
             self.open &= {request}
-            self.fault = None
+            self.faults.clear()
         elif response.status >= 500 or response.status == 429:
             self._note_fault(request, f"HTTP {response.status}")
 
@@ -214,8 +220,8 @@ class Traffic:
 
     def _note_fault(self, request: BrowserRequest, what: str) -> None:
         own = self.document and request.url.startswith(urls.origin(self.document.url) + "/")
-        if request in self.open and (own or request.resource_type != "document"):
-            self.fault = what
+        if request in self.open and request.resource_type != "document":
+            self.faults[bool(own)] = what
 
     def on_lost(self) -> None:
         self._fail(crashed())

@@ -25,6 +25,7 @@ log = logging.getLogger(__name__)
 # Waits that may be cut short end this far into the deadline, which leaves time to read the page.
 _WAITING_SHARE = 0.8
 _MAX_FRAMES = 50
+_FRAME_ANSWERS_WITHIN = 5
 _MAX_SCREENSHOT_HEIGHT = 16_384
 _MARK_FRAME = "(element, mark) => window[Symbol.for('skitter')].markFrame(element, mark)"
 # These describe the shell, and say nothing of what its scripts made.
@@ -36,6 +37,7 @@ _SHELL_HEADERS = (
     "last-modified",
     "transfer-encoding",
 )
+_BETWEEN_DOCUMENTS = ("xecution context", "Cannot find context", "target navigated")
 _RESTRICTIONS = ("no-store", "private")
 
 
@@ -91,7 +93,7 @@ class Visit:
         if isinstance(error, TimeoutError):
             return self._timed_out()
         log.debug("The browser failed", exc_info=error)
-        if self._tab.stuck:
+        if self._tab.stuck or "closed" in str(error):
             return crashed()
         return FetchError(f"the browser could not {self._step}", cause="browser error")
 
@@ -151,7 +153,7 @@ class Visit:
         try:
             probe = msgspec.convert(await self._tab.call(frame, "probe"), Probe | None)
         except Error as error:
-            if "context" in error.message or "navigat" in error.message:
+            if any(sign in error.message for sign in _BETWEEN_DOCUMENTS):
                 return None
             raise
         if probe and probe.text > self._max_bytes:
@@ -166,7 +168,8 @@ class Visit:
         """Sleep, but look again as soon as the last open request ends."""
         self.traffic.drained.clear()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self.traffic.drained.wait(), seconds)
+            async with asyncio.timeout(seconds):
+                await self.traffic.drained.wait()
 
     async def _settle(self, frame: Frame | None = None) -> bool:
         """Wait for the content. Returns whether there is time left for more waiting."""
@@ -190,7 +193,8 @@ class Visit:
 
     def _check_filled(self, probe: Probe) -> None:
         """A shell that stayed empty because its data did not come is a failure, not a page."""
-        fault = self.traffic.fault
+        faults = self.traffic.faults
+        fault = faults.get(True) or (faults.get(False) if probe.empty else None)
         if fault and probe.unfilled and self._status < 400 and not self._tab.page.frames[1:]:
             message = f"the page stayed empty after one of its requests failed: {fault}"
             raise FetchError(message, cause="incomplete page")
@@ -209,7 +213,9 @@ class Visit:
             await self._settle()
 
     async def _read(self, frame: Frame | None) -> tuple[str, str]:
-        children = (frame or self._tab.page.main_frame).child_frames[: self._frames_left]
+        # A frame without a URL never got a document, and would never answer.
+        children = [each for each in (frame or self._tab.page.main_frame).child_frames if each.url]
+        children = children[: self._frames_left]
         self._frames_left -= len(children)
         inner = await asyncio.gather(*map(self._read_child, children))
         read = msgspec.convert(await self._tab.call(frame, "read", self._max_bytes), _Read)
@@ -228,6 +234,8 @@ class Visit:
             async with asyncio.timeout_at(halfway):
                 element = await frame.frame_element()
                 if await element.evaluate(_MARK_FRAME, mark):
+                    async with asyncio.timeout(_FRAME_ANSWERS_WITHIN):
+                        await self._probe(frame)
                     await self._settle(frame)
                     url, html = await self._read(frame)
                     return mark, "" if url.startswith("chrome-error:") else html
