@@ -10,6 +10,7 @@ import re
 import sys
 import tempfile
 import time
+import traceback
 from datetime import date
 from pathlib import Path
 
@@ -69,9 +70,10 @@ def main() -> None:
                 for table in SCENARIOS[name](bench):
                     tables.append(table)
                     print(table.markdown(), end="\n\n", flush=True)
-        except BenchError as error:
+        except Exception as error:  # The other scenarios are still worth running.
             failed.append(name)
-            print(f"{name} failed: {error}", file=sys.stderr)
+            why = error if isinstance(error, BenchError) else traceback.format_exc()
+            print(f"{name} failed: {why}", file=sys.stderr)
         results.save(path, name, tables, setting)
         print(f"{name} took {time.monotonic() - started:.0f} s", file=sys.stderr)
     print(f"Saved in {path}", file=sys.stderr)

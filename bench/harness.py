@@ -9,7 +9,7 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,7 +45,6 @@ class Run:
     seconds: float
     cpu_seconds: float
     peak_mb: float
-    status: int
 
     def row(self, count: int, notes: dict[str, object] | None = None) -> Row:
         return Row(count, self.seconds, self.cpu_seconds, self.peak_mb, notes or {})
@@ -128,7 +127,6 @@ class Bench:
         folder: Path | None = None,
         env: dict[str, str] | None = None,
         cores: Sequence[int] | None = None,
-        statuses: Container[int] = (0,),
         timeout: float = 900,
     ) -> Run:
         """Measure a command, in an empty folder and on one core unless told otherwise."""
@@ -153,7 +151,7 @@ class Bench:
                 with suppress(subprocess.TimeoutExpired):
                     child.wait(0.25)
         usage = {} if child.returncode else json.loads((folder / "usage.json").read_text())
-        if usage.get("status") not in statuses:
+        if usage.pop("status", None) != 0:
             said = errors.read_text(errors="replace")[-2000:]
             raise BenchError(f"{' '.join(map(str, command))} failed:\n{said}")
         usage["peak_mb"] = max(usage["peak_mb"], peak)

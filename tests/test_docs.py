@@ -40,7 +40,9 @@ def examples(markdown):
 def on_example_site(source, origin):
     source = re.sub(r"https://shop\.example(\.com)?(/shop)?/?", f"{origin}/shop/", source)
     source = re.sub(r"https://(docs\.)?example\.com", origin, source)
-    for host in re.findall(r"https?://([\w.-]+)", source):
+    source = re.sub(r"(?<= )(docs\.)?example\.com\b", origin, source)
+    bare = re.findall(r"^skitter .* ([\w.-]+\.(?:com|org|net|io|dev|example))(?![\w.])", source)
+    for host in re.findall(r"https?://(?:[^/@\s]*@)?([\w.-]+)", source) + bare:
         assert host in ("127.0.0.1", "localhost"), f"an example would leave loopback for {host}"
     return source
 
@@ -104,6 +106,7 @@ def test_examples_run(path, origin, monkeypatch):
         ("- Nested:\n\n  ```python\n  1 / 0\n  ```", "zero"),
         ("```sh\nskitter no-such-command\n```", "no-such-command"),
         ("```python\nurl = 'https://elsewhere.invalid/'\n```", "leave loopback"),
+        ("```sh\nskitter --help elsewhere.example/guide/\n```", "leave loopback"),
     ],
 )
 def test_a_broken_example_fails(markdown, error, origin, tmp_path, monkeypatch):

@@ -52,7 +52,7 @@ async def main():
         if way == "crawlee":
             from crawlee.storages import RequestQueue
         else:
-            from skitter.storage.queue import RequestQueue
+            from skitter import RequestQueue
         queue, settle = await RequestQueue.open(name="queue"), one_at_a_time
     for urls in batches(waiting):
         await queue.add_requests([f"{url}?waiting" for url in urls])

@@ -9,10 +9,7 @@ from pathlib import Path
 
 from shortcuts import Output
 
-from skitter.concurrency import ConcurrencySystem
-from skitter.crawler import Crawler
-from skitter.routing.context import Context
-from skitter.routing.router import Router
+from skitter import ConcurrencySystem, Context, Crawler, Router
 
 router = Router()
 
