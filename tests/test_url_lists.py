@@ -37,6 +37,7 @@ def read(content):
         f"website,logo\na.test/x,{B}\nb.test/y,{A}\n",
         f'note,url\n"two\n# lines\n{B}",{A}\nnote,url\nx,{B}\n',
         f'note,url\n"stray,{A}\nx,{B}\n',
+        f"{A}\nurl,title\n{B},Two\n",
         f"one,{A}\ntwo,{B}\n",
         f"{A}\tOne\n{B}\tTwo\n",
         f"{A},Page one\n{B},Two\n",
@@ -54,6 +55,7 @@ def test_the_forms_that_people_have(content):
     [
         [f"{A}/Washington,_D.C."],
         [f"{A},1", B],
+        [A, f"{B},1", f"{B},2"],
         [f"{A}?ids=1,2", f"{B}?ids=3,4"],
         [f"{A}/@1.5,2.5,3z", f"{B}/w_1,h_2,c/a.png"],
         [f"{A};jsessionid=1", f"{B};jsessionid=2"],

@@ -44,8 +44,21 @@ async def test_names_mirror_paths(path, name):
 
 
 awkward = st.sampled_from(
-    ["a", "A", "a.md", "a.html", "index", "é", "e\u0301", "ß", "ss", "aux", "COM1", "..", "a.", " "]
-    + [
+    [
+        "a",
+        "A",
+        "a.md",
+        "a.html",
+        "index",
+        "é",
+        "é",
+        "ß",
+        "ss",
+        "aux",
+        "COM1",
+        "..",
+        "a.",
+        " ",
         "",
         "a/b",
         "a\\b",

@@ -103,18 +103,34 @@ def _lines(file: TextIO) -> Iterator[_Line]:
 
 
 def _read(lines: Iterator[_Line]) -> Iterator[str | BadLine]:
+    sample = _take_sample(lines)
+    if len(sample) == 1 and _is_plain(sample[0].text):
+        yield from _read_list(sample)
+        # That URL may have been the title of a table.
+        sample = _take_sample(lines)
+        table = _find_table(sample, needs_header=True)
+    else:
+        table = _find_table(sample, needs_header=False)
+    if table:
+        yield from _read_table(chain(sample, lines), table)
+    else:
+        yield from _read_list(chain(sample[_list_start(sample) :], lines))
+
+
+def _take_sample(lines: Iterator[_Line]) -> list[_Line]:
     sample: list[_Line] = []
     for line in lines:
         if not sample and (_COMMENT.match(line.text) or line.text.startswith("sep=")):
             continue
         sample.append(line)
         # A plain list shows itself at once, and a slow pipe should not wait for a full sample.
-        is_plain = len(sample) == 1 and not any(mark in line.text for mark in _DELIMITERS)
-        if len(sample) == _SAMPLE_LINES or (is_plain and _WEB_SCHEME.match(line.text)):
+        if len(sample) == _SAMPLE_LINES or (len(sample) == 1 and _is_plain(line.text)):
             break
-    if table := _find_table(sample):
-        return _read_table(chain(sample, lines), table)
-    return _read_list(chain(sample[_list_start(sample) :], lines))
+    return sample
+
+
+def _is_plain(line: str) -> bool:
+    return bool(_WEB_SCHEME.match(line)) and not any(mark in line for mark in _DELIMITERS)
 
 
 def _list_start(sample: list[_Line]) -> int:
@@ -192,7 +208,7 @@ def _rows(lines: Iterable[_Line], delimiter: str) -> Iterator[_Row]:
             yield _Row(taken[0].number, cells)
 
 
-def _find_table(sample: list[_Line]) -> _Table | None:
+def _find_table(sample: list[_Line], *, needs_header: bool) -> _Table | None:
     """None for a plain list."""
     best, most = None, (False, 0)
     for delimiter in _DELIMITERS:
@@ -210,7 +226,7 @@ def _find_table(sample: list[_Line]) -> _Table | None:
     if header is not None:
         data = [row for row in data if row.number > header.number]
         return _Table(delimiter, _url_column(header.cells, data), header.number, len(header.cells))
-    if _list_start(sample) or not _has_columns(sample, data, delimiter):
+    if needs_header or _list_start(sample) or not _has_columns(sample, data, delimiter):
         return None
     return _Table(delimiter, _url_column([], data), 0, 0)
 
