@@ -2,16 +2,20 @@
 
 import asyncio
 import json
+import os
 import subprocess
 import sys
 import time
 from pathlib import Path
+
+import pytest
 
 import skitter
 from tests.servers import html
 
 QUICK = skitter.Retry(backoff=0.01)
 COMMAND = [sys.executable, "-m", "skitter"]
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 
 
 def tree(size, fan=3):
@@ -77,3 +81,16 @@ def cli(*arguments, **options):
 
 def records(path):
     return [json.loads(line) for line in Path(path).read_bytes().splitlines()]
+
+
+def titles_in(path):
+    return sorted(record["title"] for record in records(path))
+
+
+def start_and_wait(arguments, site, hits):
+    """Start a crawl, and return once the site has had this many more requests."""
+    target = len(site.hits) + hits
+    process = subprocess.Popen([*COMMAND, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
+    while len(site.hits) < target and process.poll() is None:
+        time.sleep(0.001)
+    return process

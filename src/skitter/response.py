@@ -37,3 +37,15 @@ class Response(msgspec.Struct):
 
 def media_type_of(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
+
+
+def parse_date(text: str | None) -> float | None:
+    """An HTTP date as seconds since 1970, or None if it is not one."""
+    from calendar import timegm
+    from email.utils import parsedate_tz
+
+    try:
+        parts = parsedate_tz(text) if text else None
+        return None if parts is None else float(timegm(parts[:6]) - (parts[9] or 0))
+    except (ValueError, OverflowError):
+        return None

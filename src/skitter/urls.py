@@ -7,6 +7,8 @@ normalised, which lets them slice instead of parse.
 import codecs
 import re
 from collections.abc import Iterable
+from functools import cache
+from typing import Any
 from urllib.parse import quote, unquote
 
 import ada_url
@@ -116,6 +118,21 @@ def host_and_port(url: str) -> str:
 def hostname(url: str) -> str:
     """The host alone. An IPv6 address keeps its brackets."""
     return host_and_port(url).rpartition(":")[0]
+
+
+@cache
+def _suffix_list() -> Any:
+    from publicsuffixlist import PublicSuffixList
+
+    return PublicSuffixList()
+
+
+def registrable_domain(host: str) -> str | None:
+    """None for an address, a public suffix or a lone label: none of them has subdomains."""
+    if "." not in host or ":" in host or host.rpartition(".")[2].isdigit():
+        return None
+    domain: str | None = _suffix_list().privatesuffix(host)
+    return domain
 
 
 def split_credentials(url: str) -> tuple[str, str | None]:

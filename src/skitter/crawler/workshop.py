@@ -62,7 +62,9 @@ class Workshop:
         ).cache
         guard = options.get("guard")
         self._egress_for: Any = (
-            (lambda root: guard) if guard else partial(Boundary, self._owned(EgressGuard()))
+            (lambda root: guard)
+            if guard
+            else partial(Boundary, self._owned(EgressGuard(proxy_dns=True)))
         )
         self._robots_waiters: Any = {}
         #: The system of the latest call.

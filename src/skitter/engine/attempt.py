@@ -34,6 +34,7 @@ async def attempt(engine: "Engine", job: Job) -> None:
         except (Exception, asyncio.CancelledError) as error:
             await _settle_trouble(engine, job, own_error(job, error))
         else:
+            job.is_handled = job.consumer.is_page
             engine.settle(job, settlement)
     finally:
         job.deadline = math.inf

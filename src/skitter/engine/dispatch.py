@@ -165,7 +165,10 @@ class Dispatcher:
         self._reserved -= took_page
         if job.pace is not None:
             engine.visitor.free_host(job, ABANDONED)
-        if job.lanes.books_slots:
+        if job.lanes.books_slots and self.system is not None:
+            # Only a handled page says how much memory the next one will take.
+            self.system.register_task_end(self, handled_page=job.is_handled)
+        elif job.lanes.books_slots:
             self._governor.register_task_end(self)
         if not task.cancelled() and (error := task.exception()) is not None:
             engine.abort(error)

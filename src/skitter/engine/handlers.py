@@ -34,6 +34,7 @@ ErrorHandler = Callable[[Context[Any], Exception], Awaitable[None]]
 
 STATE_KEY = "skitter:state"
 SESSIONS_KEY = "skitter:sessions"
+_SESSION_BYTES_A_SECOND = 50_000
 _GONE = (404, 410)
 _JSON = "application/json"
 
@@ -93,6 +94,7 @@ class Handlers(Pages):
         self._tracks_changes = tracks_changes
         self._state: dict[str, Any] | None = None
         self._saved: dict[str, bytes] = {}
+        self._sessions_due = 0.0
 
     async def restore(self) -> None:
         """Take up the state and the sessions of an earlier part of the run."""
@@ -104,7 +106,10 @@ class Handlers(Pages):
 
     def before_commit(self) -> None:
         try:
-            self._save(SESSIONS_KEY, self.engine.parts.sessions.dump())
+            if (began := time.monotonic()) >= self._sessions_due or self.engine.is_over:
+                self._save(SESSIONS_KEY, dump := self.engine.parts.sessions.dump())
+                # A login is saved with its page. The full jar of a broad crawl is saved seldom.
+                self._sessions_due = began + len(dump) // _SESSION_BYTES_A_SECOND
             if self._state is not None:
                 self._save(STATE_KEY, to_json(self._state, "state"))
         except (TypeError, StorageError) as error:

@@ -52,7 +52,7 @@ class Job:
     response: Response | None = None
 
     queued_at = 0.0
-    is_started = False
+    is_started = is_handled = False
     #: True once nobody wants its outcome.
     is_abandoned = False
     #: Set by an attempt that leaves the job waiting: the time from which it may start again.

@@ -1,5 +1,6 @@
 """Sitemaps are requests in the run's queue, whose pages are committed like links."""
 
+import asyncio
 import time
 from typing import TYPE_CHECKING
 
@@ -45,7 +46,7 @@ class Sitemaps(Consumer):
         parser = job.note = SitemapParser(outgoing.url)
 
         async def feed(chunk: bytes) -> None:
-            parser.feed(chunk)
+            await asyncio.to_thread(parser.feed, chunk)  # A packed chunk can be megabytes of XML.
 
         if urls.target(job.request.url) != "/robots.txt":
             assert outgoing.transfer is not None

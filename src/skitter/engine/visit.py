@@ -150,7 +150,7 @@ class Visitor:
         assert pace is not None
         response = job.response
         answered = max(now - response.waited, job.booked_at) if response else now
-        pace.finish(job.booked_at, answered, outcome, url=job.hop.url)
+        pace.finish(job.booked_at, answered, outcome, retry_after, job.hop.url)
         if retry_after is not None:
             pace.pause(now + retry_after)
         if response is not None and outcome != ABANDONED and response.status in _REFUSALS:

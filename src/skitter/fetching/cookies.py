@@ -1,6 +1,5 @@
 """A bounded cookie jar that follows RFC 6265 and trades cookies with a browser."""
 
-import functools
 import re
 import time
 from collections import OrderedDict
@@ -11,7 +10,7 @@ import msgspec
 
 from skitter import urls
 from skitter.fetching.addresses import parse_address
-from skitter.fetching.headers import parse_date
+from skitter.response import parse_date
 
 _MOST_BYTES = 4096
 _MOST_ATTRIBUTE_BYTES = 1024
@@ -54,23 +53,8 @@ class _Site(msgspec.Struct):
     encoded: bytes = b""
 
 
-@functools.cache
-def _suffix_list() -> Any:
-    from publicsuffixlist import PublicSuffixList
-
-    return PublicSuffixList()
-
-
-def _registrable(host: str) -> str | None:
-    """None for an address, a public suffix or a lone label: none of them has subdomains."""
-    if "." not in host or parse_address(host):
-        return None
-    domain: str | None = _suffix_list().privatesuffix(host)
-    return domain
-
-
 def _site_of(host: str) -> str:
-    return _registrable(host) or host
+    return urls.registrable_domain(host) or host
 
 
 def _is_secure(url: str, host: str) -> bool:
@@ -116,7 +100,7 @@ def _parse(line: str, url: str, host: str, now: float) -> _Cookie | None:
     if max_age is not None:
         cookie.expires = now + max_age
     cookie.expires = min(cookie.expires, now + _LONGEST_LIFE)
-    if cookie.domain == f".{host}" and _registrable(host) is None:
+    if cookie.domain == f".{host}" and urls.registrable_domain(host) is None:
         cookie.domain = host
     if cookie.same_site == "None" and not cookie.secure:
         cookie.same_site = "Lax"  # A browser would drop it, and a login with it.
@@ -132,7 +116,7 @@ def _is_acceptable(cookie: _Cookie) -> bool:
     if not cookie.domain or not cookie.path.startswith("/"):
         return False
     has_subdomains = cookie.domain[0] == "."
-    if has_subdomains and _registrable(cookie.domain[1:]) is None:
+    if has_subdomains and urls.registrable_domain(cookie.domain[1:]) is None:
         return False
     if name.startswith("__host-"):
         return cookie.secure and not has_subdomains and cookie.path == "/"

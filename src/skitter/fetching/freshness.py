@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from skitter.fetching.headers import parse_date
+from skitter.response import parse_date
 
 _DIRECTIVE = re.compile(r'([^\s,=]+)\s*(?:=\s*(?:"([^"]*)"?|([^\s,]*)))?')
 _LONGEST = 2**31

@@ -34,15 +34,3 @@ def read(fields: Iterable[tuple[memoryview, memoryview]]) -> dict[str, str]:
         elif name not in _FIRST_WINS:
             headers[name] += ("\n" if name == "set-cookie" else ", ") + value
     return headers
-
-
-def parse_date(text: str | None) -> float | None:
-    """An HTTP date as seconds since 1970, or None if it is not one."""
-    from calendar import timegm
-    from email.utils import parsedate_tz
-
-    try:
-        parts = parsedate_tz(text) if text else None
-        return None if parts is None else float(timegm(parts[:6]) - (parts[9] or 0))
-    except (ValueError, OverflowError):
-        return None

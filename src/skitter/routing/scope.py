@@ -2,8 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from functools import cache
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 from skitter import urls
 from skitter.checks import check_choice
@@ -19,18 +18,10 @@ OUT_OF_SCOPE = "out of scope"
 _MOST_SHARED_ROOTS = 100_000
 
 
-@cache
-def _suffixes() -> Any:
-    from publicsuffixlist import PublicSuffixList
-
-    return PublicSuffixList()
-
-
 def domain_of(url: str) -> str:
     """The registrable domain, or the host itself if it has none."""
     host = urls.hostname(url)
-    is_address = host[-1] == "]" or host.rpartition(".")[2].isdigit()
-    return host if is_address else _suffixes().privatesuffix(host) or host
+    return urls.registrable_domain(host) or host
 
 
 def site_of(url: str) -> str:
