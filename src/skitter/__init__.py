@@ -3,6 +3,7 @@
 import logging
 
 from skitter.concurrency import (
+    ConcurrencyOptions,
     ConcurrencySystem,
     CpuLoadSignal,
     EventLoopLoadSignal,
@@ -10,6 +11,7 @@ from skitter.concurrency import (
     LoadSignal,
     LoadSignalContext,
     LoadSignalInfo,
+    LoadSignalOptions,
     LoadSnapshot,
     MemoryLoadSignal,
     SnapshotStore,
@@ -81,6 +83,7 @@ __all__ = [
     "Cache",
     "Chunk",
     "Click",
+    "ConcurrencyOptions",
     "ConcurrencySystem",
     "ContentError",
     "ContentOptions",
@@ -110,6 +113,7 @@ __all__ = [
     "LoadSignal",
     "LoadSignalContext",
     "LoadSignalInfo",
+    "LoadSignalOptions",
     "LoadSnapshot",
     "MemoryLoadSignal",
     "MemoryPressureError",

@@ -1,6 +1,7 @@
 """A response: what one fetch brought back."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from datetime import UTC
 from typing import Any
 
 import msgspec
@@ -41,11 +42,10 @@ def media_type_of(content_type: str) -> str:
 
 def parse_date(text: str | None) -> float | None:
     """An HTTP date as seconds since 1970, or None if it is not one."""
-    from calendar import timegm
-    from email.utils import parsedate_tz
+    from email.utils import parsedate_to_datetime  # Slow to import, and seldom needed.
 
     try:
-        parts = parsedate_tz(text) if text else None
-        return None if parts is None else float(timegm(parts[:6]) - (parts[9] or 0))
+        date = parsedate_to_datetime(text or "")
     except (ValueError, OverflowError):
         return None
+    return date.replace(tzinfo=date.tzinfo or UTC).timestamp()
