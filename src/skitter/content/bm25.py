@@ -14,7 +14,7 @@ _STEM_LENGTH = 7
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # \w leaves out their vowel signs
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]+")
-_ENDING = re.compile(r"(?<=...)(?:ing|ed|(?<!s)s)$")
+_ENDING = re.compile(r"(?<=...)(?:(?:(?<=([bgmnprt]))\1)?(?:ings?|ed)|(?<!s)s)$")
 _VOWELS = "aeiouyаеиоуыьэюя"
 _STOP_WORDS = frozenset(
     "a an and are as at be by can do does for from how i in is it my of on or that the this to "  # noqa: SIM905
@@ -46,8 +46,7 @@ def _stem(word: str) -> str:
     if len(word) < 4 or not word.isalpha():
         return word
     word = _ENDING.sub("", word[:30])
-    word = word[:3] + word[3:].rstrip(_VOWELS)
-    return (word[:-1] if len(word) > 3 and word[-1] == word[-2] else word)[:_STEM_LENGTH]
+    return (word[:3] + word[3:].rstrip(_VOWELS))[:_STEM_LENGTH]
 
 
 def check_query(query: str) -> None:

@@ -49,8 +49,13 @@ def document(body: str, about: Mapping[str, str | None], hrefs: Iterable[str] = 
 
 
 def urls_in(text: str) -> list[str]:
-    found = [url.rstrip(".,;:!?]") for url in _URL_IN_TEXT.findall(text)]
-    return [url.rstrip(").") if url.count(")") > url.count("(") else url for url in found]
+    """The URLs written out in a text, without the punctuation of the sentence around them."""
+    found = []
+    for written in _URL_IN_TEXT.findall(text):
+        url = written.rstrip(".,;:!?])")
+        unclosed = max(url.count("(") - url.count(")"), 0)
+        found.append(url + ")" * min(unclosed, written.count(")", len(url))))
+    return found
 
 
 def xml_charset(body: bytes) -> str:

@@ -6,6 +6,8 @@ import turbohtml
 from turbohtml import Document, Element, Node
 from turbohtml.detect import detect  # also registers the "whatwg-" codecs
 
+from skitter.content.text import has_text
+
 _CHARSET = re.compile(r";\s*charset\s*=\s*[\"']?([\w:.-]+)", re.IGNORECASE | re.ASCII)
 
 
@@ -55,6 +57,8 @@ def _apply_template(template: Element) -> None:
         if filling := assigned.pop(slot.attr("name") or "", None):
             slot.clear()
             slot.extend(filling)
-        slot.unwrap()
+        slot.tag = "span"  # or an outer root would fill it again
     for content in template.children:
         host.extend(content.children)
+    if not has_text(host):  # a script was to fill the root
+        host.extend(child for children in assigned.values() for child in children)

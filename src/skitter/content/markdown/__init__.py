@@ -7,12 +7,18 @@ from turbohtml import Document, Element, Markdown, Text
 from skitter.content.grid import cells_of
 from skitter.content.main import keep_main_content
 from skitter.content.markdown import structure
-from skitter.content.markdown.code import fix_code_block, unfold_listing
-from skitter.content.markdown.inline import OWN_EMPHASIS, fix_breaks, write_emphasis, write_script
+from skitter.content.markdown.code import fix_code_blocks, unfold_listing
+from skitter.content.markdown.inline import (
+    OWN_EMPHASIS,
+    fix_breaks,
+    plain_scripts,
+    write_emphasis,
+    write_script,
+)
 from skitter.content.markdown.links import Addresses, fix_images, fix_links
 from skitter.content.markdown.maths import fix_typeset_maths, fix_written_maths
-from skitter.content.markdown.raw import RAW, write_raw
-from skitter.content.markdown.tables import ALIGNED, fix_table, write_aligned
+from skitter.content.markdown.raw import HARD_SPACE, RAW, write_raw
+from skitter.content.markdown.tables import OWN_TABLE, fix_table, write_table
 from skitter.content.options import ContentOptions
 from skitter.content.text import BLOCKS, one_line
 
@@ -21,7 +27,7 @@ __all__ = ["content_of", "fix_typeset_maths", "mend", "narrow", "to_markdown", "
 _CODE_BLOCKS = ("pre", "xmp", "listing", "plaintext")
 _EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img")
 _LATE_TAGS = (*structure.LATE, "table")
-_INNER_UNDERSCORES = re.compile(r"\\_(?<=[^\W_]\\_)(?:\\_)*+(?=[^\W_])")
+_INNER_UNDERSCORES = re.compile(r"\\_(?<=[^\W_]\\_)(?=[^\W_])")
 _WIDE_SPACE = re.compile(r"&#(160|819[2-9]|820[0-2]|8239|8287|12288);")
 _BLANK_PARAGRAPH = re.compile(r"(?:\A|\n\n)[^\S\0-\x7f][^\S\n]*+(?=\n\n|\Z)")
 _FENCED_OR_GAP = re.compile(
@@ -32,7 +38,7 @@ _FENCED_OR_GAP = re.compile(
 _STYLE = Markdown(
     converters={
         RAW: write_raw,
-        ALIGNED: write_aligned,
+        OWN_TABLE: write_table,
         OWN_EMPHASIS: write_emphasis,
         "sup": write_script,
         "sub": write_script,
@@ -72,15 +78,18 @@ def content_of(
         if root.tag == inner:
             root = root.wrap(Element(outer))
     if root.tag != "body":  # so that the fixes, which look below the root, see it too
-        root = root.wrap(Element("div"))
+        root = root.wrap(Element("div")).extract()
     mend(root, Addresses(base, encoding), typesets=typesets, hidden_too=kept)
     return root
 
 
 def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: bool) -> None:
+    structure.flatten_depths(root)
     images = []
     for element in list(root.iter_elements(_EARLY_TAGS)):
         tag = element.tag
+        if element.parent is None:  # an earlier fix removed it
+            continue
         if tag in _CODE_BLOCKS:
             element.tag = "pre"
         elif tag == "table":
@@ -92,11 +101,10 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
     text = root.text
     if not hidden_too:
         structure.drop_hidden(root, len(text))
-    for pre in root.select("pre"):
-        fix_code_block(pre)
+    fix_code_blocks(root)
     if "\\" in text or "$" in text:
         fix_written_maths(root, everywhere=typesets)
-    fix_images(images, addresses)
+    fix_images([image for image in images if image.parent is not None], addresses)
     fix_links(root, addresses)
     fix_breaks(root)
     tables = []
@@ -104,7 +112,7 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
         tag = element.tag
         if tag == "table":
             tables.append(element)
-        else:
+        elif tag in structure.LATE and element.parent is not None:  # unless a fix has changed it
             structure.LATE[tag](element)
     for table in tables:
         if table.tag == "table":  # a table in a cell has become lines by now
@@ -112,10 +120,10 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
 
 
 def to_markdown(root: Element) -> str:
-    markdown = root.to_markdown(_STYLE)
+    markdown = root.to_markdown(_STYLE).replace(HARD_SPACE, " ")
     # Inside a word an underscore is never emphasis. Escaped, snake_case cannot be searched for.
     if "\\_" in markdown and "\\_" not in root.text:
-        markdown = _INNER_UNDERSCORES.sub(lambda run: run[0][1::2], markdown)
+        markdown = _INNER_UNDERSCORES.sub("_", markdown)
     if "&#" in markdown and "&#" not in root.text:
         markdown = _WIDE_SPACE.sub(lambda space: chr(int(space[1])), markdown)
         markdown = _BLANK_PARAGRAPH.sub("", markdown).lstrip("\n")
@@ -128,10 +136,7 @@ def to_markdown(root: Element) -> str:
 
 def to_text(root: Element) -> str:
     """Plain text, with a tab between the cells of a row. This spoils the tree for Markdown."""
-    for power in root.select("sup"):
-        before = power.previous_sibling
-        if before is not None and before.text[-1:].isdigit() and power.text.lstrip("-−+").isdigit():
-            power.insert(0, Text("^"))
+    plain_scripts(root)
     for table in root.select("table"):
         rows = ("\t".join(map(one_line, cells_of(row))) for row in table.select("tr"))
         table.replace_with(Element("pre", None, [Text("\n".join(filter(str.strip, rows)))]))

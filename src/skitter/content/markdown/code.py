@@ -6,22 +6,42 @@ from itertools import islice
 from turbohtml import Element, Node, Text
 
 from skitter.content.grid import cells_of, sections_of
-from skitter.content.markdown.raw import raw
+from skitter.content.markdown.inline import spell_script
+from skitter.content.markdown.raw import HARD_SPACE, raw
 from skitter.content.text import text_with_breaks
 
+_MAX_CLASSES = 300  # characters searched: one wrapper may hold any number of blocks
 _LANGUAGE = re.compile(
-    r"(?:^|\s)(?:(?:language|lang|highlight-source|highlight-text|highlight)-|brush:\s*)([^\s`]+)"
-    r"|(?:^|\s)(?:sourceCode|hljs) (?!\S*[-_])(\w+)"
+    r"(?<!\S)(?:(?:language|lang|highlight-source|highlight-text|highlight)-([^\s`]{1,30}+)"
+    r"|brush: ?([\w+#]+)|(?:sourceCode|hljs) ([a-z+#]+)(?!\S))"
 )
 _NO_LANGUAGE = frozenset({"default", "none", "null", "undefined", "auto", "wrap", "container"})
 _LANGUAGE_NAME = re.compile(r"[\w+#.-]{1,30}")
-_GUTTER = re.compile(r"line-?(?:no|num)|gutter|(?:^|[\s-])(?:ln|lnt|num)(?:\s|$)", re.IGNORECASE)
+_GUTTER = re.compile(
+    r"line-?(?:no|num)|gutter|(?:^|[\s-])(?:ln|lnt|blob-num)(?:\s|$)", re.IGNORECASE
+)
 _CODE_CELL = re.compile(r"(?:^|[\s_-])code(?:$|[\s_-])", re.IGNORECASE)
-_BREAKS = ("br", "div", "p", "li", "tr", "button", "table")
+_BEYOND_TEXT = ("br", "div", "p", "li", "tr", "button", "table", "sup", "sub")
+_BLOCKS = "pre, code:only-child:is([class*=language-], .hljs, :has(> br))"
 _TICKS = re.compile(r"`+")
 
 
-def fix_code_block(pre: Element) -> None:
+def fix_code_blocks(root: Element) -> None:
+    for element in root.select(_BLOCKS):
+        if element.tag == "pre" or _stands_as_block(element):
+            element.tag = "pre"
+            _fix_block(element)
+
+
+def _stands_as_block(code: Element) -> bool:
+    """Some sites give code its lines by a style sheet or <br>, without <pre>."""
+    alone = code.parent is not None and code.parent.text.strip() == code.text.strip()
+    return alone and "\n" in text_with_breaks(code).strip() and not code.closest("pre")
+
+
+def _fix_block(pre: Element) -> None:
+    if span := pre.closest("code"):
+        span.tag = "div"
     language = _language(pre)
     text = pre.text
     if text.lstrip()[:1].isdigit():
@@ -29,7 +49,9 @@ def fix_code_block(pre: Element) -> None:
             if _GUTTER.search(part.attr("class") or "") and _is_numbering(part.text):
                 part.extract()
         text = pre.text
-    if next(pre.iter_elements(_BREAKS), None) is not None:
+    if next(pre.iter_elements(_BEYOND_TEXT), None) is not None:
+        for script in list(pre.iter_elements(("sup", "sub"))):
+            spell_script(script)
         text = text_with_breaks(pre.remove("button"))
     elif "\n" not in text.strip() and len(lines := pre.select(".line, [data-line]")) > 1:
         text = "\n".join(line.text for line in lines if line.parent == lines[0].parent)
@@ -65,8 +87,9 @@ def code_lines(pre: Element) -> list[Node]:
     for line in pre.text.splitlines():
         if line := line.rstrip():
             fence = "`" * (max(map(len, _TICKS.findall(line)), default=0) + 1)
+            spaced = line.expandtabs(4).replace(" ", HARD_SPACE)
             pad = " " if "`" in line else ""
-            nodes += [raw(f"{fence}{pad}{line}{pad}{fence}", line), Element("br")]
+            nodes += [raw(f"{fence}{pad}{spaced}{pad}{fence}", line.strip()), Element("br")]
     return nodes or [Text("")]
 
 
@@ -76,14 +99,14 @@ def _is_numbering(text: str) -> bool:
 
 def _language(pre: Element) -> str | None:
     for element in (pre.select_one("code"), pre, *islice(pre.ancestors, 3)):
-        if type(element) is not Element:
+        if type(element) is not Element or not element.attrs:
             continue
         name = element.attr("data-language") or element.attr("data-lang")
-        if element.tag == "pre":
+        if element is pre:
             name = name or element.attr("lang")
         if not (name and _LANGUAGE_NAME.fullmatch(name)):
-            found = _LANGUAGE.search(element.attr("class") or "")
-            name = (found and (found[1] or found[2]).removesuffix(";")) or (found and found[1])
+            found = _LANGUAGE.search(element.attr("class") or "", 0, _MAX_CLASSES)
+            name = found[found.lastindex or 0] if found else None
         if name and name not in _NO_LANGUAGE:
             return name
     return None

@@ -19,6 +19,9 @@ _ONE_LINE = "a[href], code, h1, h2, h3, h4, h5, h6"
 _SYNONYMS = ({"b", "strong"}, {"i", "em"})
 _APART = BLOCKS | {"body", "br"}
 _VISIBLE_WHEN_EMPTY = _APART | {"img", "input"}
+# turbohtml takes a converter's content for the start of a line: it escapes "-", and looks ahead
+# without limit for the end of a list number. This stands first, and is taken off again.
+_LEAD = "%"
 _FURTHEST = 16  # nodes searched for a neighbouring character
 _DELICATE = re.compile(r"[^\x00-\x7f]|[&\\|]")
 
@@ -44,10 +47,12 @@ def fix_emphasis(element: Element) -> None:
     if _DELICATE.search(element.text):
         outer = element.parent and element.parent.closest(_EMPHASIS)
         _move_spaces_out(element)
-        if (outer and (KINDS[outer.tag] == kind or has_blocks(element))) or is_blank(element):
+        own = bool(outer) or not _marks_pair_up(element)
+        repeated = outer and KINDS[outer.tag] == kind
+        if repeated or is_blank(element) or (own and has_blocks(element)):
             element.tag = "span"
             return
-        if outer or not (_marks_pair_up(element) or has_blocks(element)):
+        if own:
             element.tag = OWN_EMPHASIS
             element.attrs["kind"] = kind
             part_from_block(element)
@@ -137,17 +142,35 @@ def _shows(node: Node) -> bool:
 
 
 def fix_script(element: Element) -> None:
-    if has_blocks(element):
+    if has_blocks(element) or is_blank(element):
         element.tag = "span"
-    elif is_blank(element):
-        element.unwrap()
+    elif element.closest("code, kbd, samp"):
+        spell_script(element)
     else:
+        _move_spaces_out(element)
+        element.insert(0, Text(_LEAD))
         part_from_block(element)
+
+
+def spell_script(element: Element) -> None:
+    """For code and plain text, which hold no tags."""
+    element.insert(0, Text("^" if element.tag == "sup" else "_"))
+    element.tag = "span"
+
+
+def plain_scripts(root: Element) -> None:
+    """Undo `fix_script`, marking only the powers that would run into their base."""
+    for element in list(root.iter_elements(("sup", "sub"))):
+        element[0].extract()
+        before = element.previous_sibling
+        after_digit = type(before) is Text and before.data[-1:].isdigit()
+        if after_digit and element.text.lstrip("-−+")[:1].isdigit():
+            spell_script(element)
 
 
 def write_script(element: Element, markdown: str) -> str:
     """Markdown has no superscript or subscript, and without them 10² would read 102."""
-    return f"<{element.tag}>{markdown}</{element.tag}>"
+    return f"<{element.tag}>{markdown.removeprefix(_LEAD)}</{element.tag}>"
 
 
 def fix_breaks(root: Element) -> None:

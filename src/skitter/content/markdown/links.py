@@ -1,6 +1,7 @@
 """Links and images: absolute addresses, real pictures, and nothing that leads nowhere."""
 
 import re
+from itertools import islice
 
 from turbohtml import Element, Text
 
@@ -11,8 +12,10 @@ from skitter.content.text import BLOCKS, HEADINGS, has_blocks, has_text, squeeze
 _DEAD_SCHEMES = ("javascript:", "vbscript:", "data:", "blob:", "about:", "file:")
 _PERMALINK_MARKS = "¶§#🔗⚓∞↩↑^\ufe0e\ufe0f\u200b\u200c\u200d\xa0 \n\t\uf0c1"
 _PERMALINK_CLASS = re.compile(r"header-?link|hash-?link|permalink|anchor", re.IGNORECASE)
+_PERMALINK_TEXT = re.compile(r"permalink|link\b|anchor|direct link|section titled", re.IGNORECASE)
 _TITLED = ", ".join((*HEADINGS, "dt", "caption", "figcaption"))
 _LONG_LINK = 300
+_PLAIN_PATH = re.compile(r"(/?(?:[\w.-]++/)*+)(\w[\w.-]*)", re.ASCII)
 _LAZY_SOURCES = ("data-src", "data-lazy-src", "data-original", "data-lazy", "data-echo")
 _SOURCE_SETS = ("data-srcset", "data-lazy-srcset", "srcset")
 _CANDIDATE = re.compile(r"[\s,]*+(\S++)(?:(?<=,)|\s*+(\d{1,9}(?:\.\d{1,9})?)?[^,]*+)")
@@ -27,25 +30,30 @@ class Addresses:
         self._known: dict[str, str | None] = {}
 
     def absolute(self, href: str) -> str | None:
-        target, mark, fragment = href.partition("#")
-        try:
-            url = self._known[target]
-        except KeyError:
-            url = self._known[target] = self._resolve(target)
+        target, _, fragment = href.partition("#")
+        url = self._known.get(target) or self._resolve(target)
         if url is None or not fragment:
             return url
-        return url + mark + (fragment if fragment.isprintable() else squeeze(fragment)).rstrip()
+        return f"{url}#{fragment if fragment.isprintable() else squeeze(fragment)}".rstrip()
 
     def _resolve(self, target: str) -> str | None:
-        base = self._base or urls.NO_BASE
-        url = urls.resolve(base, target, self._encoding) or urls.join(base, target)
-        if url is None:
-            # Without a base, a relative address is the best there is.
-            return None if self._base else squeeze(target)
-        return None if url.startswith(_DEAD_SCHEMES) else url
+        # A plain file name needs no parser once its folder is known.
+        if (plain := _PLAIN_PATH.fullmatch(target)) and self._base.startswith("http"):
+            folder = self.absolute(plain[1] or "./")
+            url = folder and folder + plain[2]
+        else:
+            base = self._base or urls.NO_BASE
+            url = urls.resolve(base, target, self._encoding) or urls.join(base, target)
+            if url is None and not self._base:
+                url = squeeze(target)  # without a base, a relative address is the best there is
+            elif url is not None and url.startswith(_DEAD_SCHEMES):
+                url = None
+        self._known[target] = url
+        return url
 
 
 def fix_links(root: Element, addresses: Addresses) -> None:
+    absolute = addresses.absolute
     for link in list(root.iter_elements("a")):
         href = link.attr("href")
         if href is None:
@@ -56,23 +64,21 @@ def fix_links(root: Element, addresses: Addresses) -> None:
             if _is_ornament(link, href, text):
                 link.replace_with(Text(" " if link.text[:1].isspace() else ""))
                 continue
-            if href[:1] == "#" and _links_to_own_heading(link, href):
+            if href == "#" or _links_to_own_heading(link, href):
                 link.tag = "span"
                 continue
-        url = None if href == "#" else addresses.absolute(href)
+        url = absolute(href)
         if url is None:
             link.tag = "span"
             continue
-        link.attrs["href"] = url
+        attrs = link.attrs
+        attrs["href"] = url
+        if "title" in attrs and (link.attr("title") or "").endswith(text.removesuffix("()")):
+            del attrs["title"]
         # Menus and tags leave the gap between their links to a style sheet.
-        if (
-            text[:1].isupper()
-            and type(before := link.previous_sibling) is Element
-            and before.tag == "a"
-        ):
+        before = link.previous_sibling
+        if type(before) is Element and before.tag == "a" and text[:1].isupper():
             link.insert_before(Text(" "))
-        if (title := link.attr("title")) and title.endswith(text.removesuffix("()")):
-            del link.attrs["title"]
         if len(text) > _LONG_LINK and (block := next(link.iter_elements(BLOCKS), None)):
             move_link(link, block)
 
@@ -95,21 +101,14 @@ def _is_ornament(link: Element, href: str, text: str) -> bool:
         return False
     if not text.strip(_PERMALINK_MARKS):
         return True
-    if _PERMALINK_CLASS.search(link.attr("class") or ""):
-        heading = link.closest(_TITLED)
-        return heading is not None and len(text) < 40 and _is_beside(text, heading)
-    return False
-
-
-def _is_beside(text: str, heading: Element) -> bool:
-    return bool(re.match(r"(?i)permalink|link\b|anchor|direct link", text)) and (
-        heading.text.strip() != text
-    )
+    if not (_PERMALINK_TEXT.match(text) and _PERMALINK_CLASS.search(link.attr("class") or "")):
+        return False
+    return link.previous_sibling is not None or link.next_sibling is not None
 
 
 def _links_to_own_heading(link: Element, href: str) -> bool:
     heading = link.parent
-    if not (type(heading) is Element and heading.tag in HEADINGS):
+    if not (type(heading) is Element and heading.tag in HEADINGS and href[:1] == "#"):
         return False
     holders = (link, heading, heading.parent)
     return link.matches(".toc-backref") or any(
@@ -154,8 +153,8 @@ def image_source(image: Element) -> str | None:
     source = image.attr("src")
     if _is_file(source) and not image.attr("data-srcset"):
         return source
-    picture = image.parent if image.parent and image.parent.matches("picture") else image
-    for element in (image, picture.select_one("source")):
+    others = (node for node in islice(image.previous_siblings, 3) if type(node) is Element)
+    for element in (image, next((node for node in others if node.tag == "source"), None)):
         for name in _SOURCE_SETS:
             if element and (largest := _largest(element.attr(name) or "")):
                 return largest

@@ -1,6 +1,7 @@
 """Formulas as TeX between dollar signs, from MathML, KaTeX and MathJax."""
 
 import re
+from itertools import islice
 
 from turbohtml import Document, Element, Node, Text
 
@@ -62,11 +63,12 @@ def _fix_mathml(math: Element) -> None:
     tex = source.text if source else math.attr("alttext") or to_tex(math)
     display = math.attr("display") == "block"
     whole = math
-    while whole.parent is not None and (wrapper := whole.parent.closest(_WRAPPERS)):
-        if len(wrapper.find_all("math", limit=2)) > 1:
+    for above in list(islice(math.ancestors, 4)):
+        if type(above) is not Element or above.tag in ("body", "html"):
             break
-        whole = wrapper
-        display |= whole.matches(".katex-display, .MathJax_Display, [display=true]")
+        if above.matches(_WRAPPERS):
+            whole = above
+            display |= above.matches(".katex-display, .MathJax_Display, [display=true]")
     if whole.parent is not None:
         whole.replace_with(formula(tex, display=display))
 

@@ -4,6 +4,8 @@ from turbohtml import Element, Text
 
 #: No page can hold such an element, since a tag in HTML starts with a letter.
 RAW = "_raw"
+#: Stands for a space that a table cell must not collapse. Unicode reserves it for such uses.
+HARD_SPACE = "\ufdd0"
 
 
 def raw(markdown: str, text: str | None = None) -> Element:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from turbohtml import Element, Text
+from turbohtml import Element, Text, XPath
 
 from skitter.content.markdown.inline import (
     KINDS,
@@ -13,12 +13,11 @@ from skitter.content.markdown.inline import (
     part_from_block,
 )
 from skitter.content.markdown.links import move_link
-from skitter.content.markdown.raw import RAW
+from skitter.content.markdown.raw import RAW, raw
 from skitter.content.text import (
+    BLOCKS,
     HEADINGS,
     first_text,
-    has_blocks,
-    has_text,
     is_blank,
     squeeze,
 )
@@ -26,6 +25,10 @@ from skitter.content.text import (
 _UNSEEN_STYLE = re.compile(
     r"(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE
 )
+_NOT_IN_TERM = "b, strong, p, div, ul, ol, dl, pre, table, h1, h2, h3, h4, h5, h6"
+_TOO_DEEP = XPath("." + "/*" * 64)
+_NEVER_SHOWN = "script, style, svg, select"
+_TASK = ':is(li, li > p:first-child) > [type="checkbox" i]:first-child'
 _SPACE = " \t\r\n\xa0"
 _NOTICES = ("note", "tip", "important", "caution", "warning")
 _NOTICE_BOX = ", ".join(f".{name}" for name in (*_NOTICES, "admonition", "callout", "alert"))
@@ -42,6 +45,19 @@ def drop_hidden(root: Element, size: int) -> None:
             and len(element.text) * 2 <= size
         ):
             element.extract()
+
+
+def flatten_depths(root: Element) -> None:
+    """Keep only the text and blocks of what is nested absurdly deep.
+
+    Most fixes read all that is below their element, which in such a tree is all of it each time.
+    """
+    for deep in _TOO_DEEP(root):  # type: ignore[union-attr]
+        assert isinstance(deep, Element)
+        for element in list(deep.remove(_NEVER_SHOWN).iter_elements()):
+            if element.tag not in ("img", "br"):
+                element.tag = "div" if element.tag in BLOCKS else "span"
+                element.attrs.clear()
 
 
 def _to_block(element: Element) -> None:
@@ -79,14 +95,11 @@ def _fix_embed(embed: Element) -> None:
 
 def _fix_term(term: Element) -> None:
     """A term is set in bold above its definition, and an API signature as code."""
-    if has_blocks(term) or not has_text(term):
-        return
     if term.has_class("sig"):
-        signature = squeeze(term.remove("a:has(> .viewcode-link)").text)
-        term.clear()
-        term.append(Element("code", None, [Text(signature)]))
-    else:
-        term.strip_tags("b, strong")
+        term.set_text(squeeze(term.remove("a.headerlink, .viewcode-link").text))
+        term.wrap_children(Element("code"))
+    elif term.select_one(_NOT_IN_TERM):
+        return
     term.wrap_children(Element("strong"))
 
 
@@ -127,7 +140,9 @@ def _integer(text: str | None, default: int) -> int:
 
 def _fix_item(item: Element) -> None:
     holder = item.parent
-    if (len(item) or item.attrs) and is_blank(item):  # it held an icon or a control
+    if (
+        not item.text.strip() and (len(item) or item.attrs) and is_blank(item)
+    ):  # it held an icon or a control
         item.extract()
     elif (
         type(holder) is Element and holder.tag not in ("ul", "ol") and not holder.closest("ul, ol")
@@ -139,6 +154,13 @@ def _fix_item(item: Element) -> None:
             before.append(item)
         else:
             item.wrap(Element("ul"))
+
+
+def _fix_checkbox(box: Element) -> None:
+    """A list item that starts with a checkbox is a task."""
+    before = box.previous_sibling
+    if (before is None or not before.text.strip()) and box.matches(_TASK):
+        box.replace_with(raw("[ ]" if box.attr("checked") is None else "[x]"), Text(" "))
 
 
 def _fix_heading(heading: Element) -> None:
@@ -179,12 +201,13 @@ EARLY: dict[str, Fix] = {
     ),
     **dict.fromkeys(("iframe", "video", "audio"), _fix_embed),
     **dict.fromkeys(
-        ("center", "form", "fieldset", "legend", "hgroup", "search", "dialog"),
+        ("center", "form", "fieldset", "legend", "hgroup", "search"),
         _to_block,
     ),
     "button": _fix_button,
     "label": _keep_apart,
     "tt": _to_code,
+    "dt": _fix_term,
 }
 #: Run once links, images and code blocks are final.
 LATE: dict[str, Fix] = {
@@ -196,5 +219,5 @@ LATE: dict[str, Fix] = {
     "sup": fix_script,
     "sub": fix_script,
     "li": _fix_item,
-    "dt": _fix_term,
+    "input": _fix_checkbox,
 }

@@ -9,8 +9,8 @@ from skitter.content.grid import MAX_REPEATED, Grid, Row, cells_of, grid_of, sec
 from skitter.content.markdown.code import code_lines
 from skitter.content.text import BLOCKS, first_text, has_text
 
-#: Wraps a table whose columns are aligned, which turbohtml does not write.
-ALIGNED = "_aligned"
+#: Wraps a table that `write_table` finishes.
+OWN_TABLE = "_table"
 
 _RULES = {"left": ":---", "center": ":---:", "right": "---:"}
 _BREAKING = tuple(BLOCKS - {"caption", "tbody", "td", "tfoot", "th", "thead", "tr"} | {"br"})
@@ -34,16 +34,20 @@ def fix_table(table: Element) -> None:
         table.insert_before(Element("p", None, grid.banner.children))
     columns = grid.columns()
     rules = [_rule(column[-1]) if column else "---" for column in columns]
-    table.wrap(Element("div"))  # or in a list item, it might continue the block before it
-    if set(rules) - {"---"}:
-        table.wrap(Element(ALIGNED, {"rules": " | ".join(rules)}))
+    gap = table.closest("li") and any(type(node) is Element for node in table.previous_siblings)
+    if gap or set(rules) - {"---"}:
+        settings = {"rules": " | ".join(rules), "gap": "\n" if gap else ""}
+        table.wrap(Element(OWN_TABLE, settings)).wrap(Element("div"))
     if not _is_plain(table, grid):
         _rebuild(table, grid, columns)
 
 
-def write_aligned(wrapper: Element, table: str) -> str:
+def write_table(wrapper: Element, table: str) -> str:
+    """Add the columns' alignment, and the blank line that a table needs even in a tight list."""
     lines = table.strip().split("\n", 2)
-    return "\n".join([lines[0], f"| {wrapper.attr('rules')} |", *lines[2:]])
+    return "\n".join(
+        [f"{wrapper.attr('gap')}{lines[0]}", f"| {wrapper.attr('rules')} |", *lines[2:]]
+    )
 
 
 def _rule(cell: Element) -> str:
@@ -124,7 +128,8 @@ def _flatten(cell: Element, blocks: list[Element]) -> None:
             _mark_items(block)
     for block in blocks:
         if block.tag in ("td", "th"):
-            block.append(Text(" "))
+            if block.previous_sibling is not None:
+                block.insert_before(Text(" "))
         elif block.tag != "br":
             block.insert_before(Element("br"))
             block.insert_after(Element("br"))
