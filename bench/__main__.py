@@ -7,6 +7,7 @@ import importlib.util
 import pkgutil
 import platform
 import re
+import signal
 import sys
 import tempfile
 import time
@@ -53,6 +54,8 @@ def main() -> None:
         if module.name != "__main__":
             importlib.import_module(f"bench.{module.name}")
     args = arguments()
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # Unwind, so that the servers are stopped.
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     # pip compiles the peers, but not an editable install.
     compileall.compile_dir(Path(importlib.util.find_spec("skitter").origin).parent, quiet=1)
     WORK.mkdir(exist_ok=True)
