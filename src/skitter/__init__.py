@@ -69,7 +69,7 @@ from skitter.storage.contract import (
 from skitter.storage.frontends import Dataset, KeyValueStore, parse_value, serialize_value
 from skitter.storage.ledger import Failure
 from skitter.storage.queue import RequestQueue
-from skitter.storage.sql.backend import MemoryStorage, SqliteStorage
+from skitter.storage.sql.backend import MemoryStorage, PostgresStorage, SqliteStorage
 
 __version__ = "0.1.0"
 
@@ -126,6 +126,7 @@ __all__ = [
     "PageReader",
     "PageRouter",
     "Politeness",
+    "PostgresStorage",
     "Press",
     "ProcessedRequest",
     "Relevance",

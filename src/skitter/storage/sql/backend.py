@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from skitter.errors import StorageError
+from skitter.extras import needs_extra
 from skitter.storage.contract import StorageBackend
 from skitter.storage.sql.cache import SqlCache
 from skitter.storage.sql.database import Database, Transaction
@@ -15,6 +16,7 @@ from skitter.storage.sql.workers import Presence
 
 DEFAULT_FOLDER = ".skitter"
 _DATABASE_ENDINGS = (".db", ".sqlite", ".sqlite3")
+_POSTGRES_SCHEMES = ("postgresql://", "postgres://")
 _LONGEST_NAME = 512
 P = TypeVar("P", bound=SqlProduct)
 
@@ -114,10 +116,23 @@ class MemoryStorage(SqlStorage):
         super().__init__(Sqlite(None))
 
 
+class PostgresStorage(SqlStorage):
+    """Storage that many machines share. `url` is a postgresql:// URL, as libpq reads it."""
+
+    def __init__(self, url: str) -> None:
+        if not isinstance(url, str) or not url.startswith(_POSTGRES_SCHEMES):
+            raise ValueError("url must start with postgresql://")
+        with needs_extra("postgres", "PostgreSQL storage"):
+            from skitter.storage.sql.postgres import Postgres
+        super().__init__(Postgres(url))
+
+
 def open_storage(place: str | os.PathLike[str] | None) -> SqlStorage:
     """The built-in backend for a path or a URL."""
     place = DEFAULT_FOLDER if place is None else place
     scheme, is_url, _ = os.fspath(place).partition("://")
     if not is_url:
         return SqliteStorage(place)
+    if os.fspath(place).startswith(_POSTGRES_SCHEMES):
+        return PostgresStorage(os.fspath(place))
     raise ValueError(f"storage must be a path or a postgresql:// URL, not a {scheme}:// URL")

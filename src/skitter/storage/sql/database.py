@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
 from skitter.errors import StorageError
@@ -11,11 +12,20 @@ Row = tuple[Any, ...]
 
 FORMAT_VERSION = 1
 
+#: Set by a task that may have to end soon. Once it returns true, the task and those that it
+#: starts no longer wait for a database that is away.
+hurry: ContextVar[Callable[[], bool] | None] = ContextVar("hurry", default=None)
+
+
+def is_hurried() -> bool:
+    return (is_ending := hurry.get()) is not None and is_ending()
+
+
 # Request states appear as numbers, here and in queries, because a partial index serves only a
 # query that repeats its condition literally. They are those of `ledger.State`.
 _TABLES = """
 CREATE TABLE storages (
-    id {serial}, kind TEXT NOT NULL, name TEXT NOT NULL, is_alias INTEGER NOT NULL,
+    id {serial}, kind {text} NOT NULL, name {text} NOT NULL, is_alias INTEGER NOT NULL,
     created DOUBLE PRECISION NOT NULL, modified DOUBLE PRECISION NOT NULL, tally {bytes} NOT NULL,
     UNIQUE (kind, name, is_alias)
 );
@@ -26,13 +36,13 @@ CREATE TABLE items (
 CREATE INDEX items_of_request ON items (request) WHERE request IS NOT NULL;
 CREATE TABLE entries (
     storage BIGINT NOT NULL, key {bytes} NOT NULL, part INTEGER NOT NULL,
-    content_type TEXT NOT NULL, data {bytes} NOT NULL,
+    content_type {text} NOT NULL, data {bytes} NOT NULL,
     PRIMARY KEY (storage, key, part)
 );
 CREATE TABLE requests (
-    id {row_id}, storage BIGINT NOT NULL, key {bytes} NOT NULL, host TEXT NOT NULL,
+    id {row_id}, storage BIGINT NOT NULL, key {bytes} NOT NULL, host {text} NOT NULL,
     state INTEGER NOT NULL, rank DOUBLE PRECISION NOT NULL, depth BIGINT NOT NULL,
-    is_counted INTEGER NOT NULL, depth_group TEXT, worker BIGINT, locked_until DOUBLE PRECISION,
+    is_counted INTEGER NOT NULL, depth_group {text}, worker BIGINT, locked_until DOUBLE PRECISION,
     claimed_by BIGINT, memo {bytes}, data {bytes} NOT NULL,
     UNIQUE (storage, key)
 );
@@ -44,16 +54,16 @@ CREATE INDEX open_depths ON requests (storage, depth_group, depth)
     WHERE depth_group IS NOT NULL AND state < 3;
 CREATE INDEX claims ON requests (claimed_by) WHERE claimed_by IS NOT NULL;
 CREATE TABLE workers (
-    id {serial}, storage BIGINT NOT NULL, role TEXT NOT NULL, machine TEXT NOT NULL,
+    id {serial}, storage BIGINT NOT NULL, role {text} NOT NULL, machine {text} NOT NULL,
     pid BIGINT NOT NULL, started DOUBLE PRECISION NOT NULL,
     heard DOUBLE PRECISION NOT NULL, locked_until DOUBLE PRECISION
 );
 CREATE TABLE cache (
-    key TEXT PRIMARY KEY, used DOUBLE PRECISION NOT NULL, size BIGINT NOT NULL,
+    key {text} PRIMARY KEY, used DOUBLE PRECISION NOT NULL, size BIGINT NOT NULL,
     data {bytes} NOT NULL
 );
 CREATE INDEX cache_by_use ON cache (used);
-CREATE TABLE facts (name TEXT PRIMARY KEY, value BIGINT NOT NULL);
+CREATE TABLE facts (name {text} PRIMARY KEY, value BIGINT NOT NULL);
 INSERT INTO facts VALUES ('format', {version}), ('cache_bytes', 0)
 """
 
@@ -72,12 +82,20 @@ class Transaction(Protocol):
     def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
         """Returns the number of rows changed."""
 
+    def send(self, sql: str, *values: Any) -> object:
+        """Like `execute`, but it may wait to travel with the next statement."""
+
+    def send_many(self, sql: str, rows: Iterable[Row]) -> object: ...
+
     def now(self) -> float:
         """Seconds since the epoch, by a clock that all workers share."""
 
 
 class Database(ABC):
-    """Runs functions in transactions, and reports trouble as StorageError."""
+    """Runs functions in transactions, and reports trouble as StorageError.
+
+    A function may be run again after a lost connection, so it changes nothing but the database.
+    """
 
     #: Says where the data is, without any password.
     location: str
@@ -111,7 +129,7 @@ class Database(ABC):
 def create_tables(tx: Transaction, **column_types: str) -> None:
     """`serial` ids are never reused; `row_id` ones may be."""
     for statement in _TABLES.format(version=FORMAT_VERSION, **column_types).split(";"):
-        tx.execute(statement)
+        tx.send(statement)
 
 
 def check_format(tx: Transaction, location: str) -> None:

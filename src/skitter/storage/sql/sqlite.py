@@ -49,6 +49,8 @@ class _Connection:
     def execute_many(self, sql: str, rows: Iterable[Row]) -> int:
         return self.sqlite.executemany(sql, rows).rowcount
 
+    send, send_many = execute, execute_many
+
     def transact(self, begin: str, work: Callable[[Transaction], T]) -> T:
         self.sqlite.execute(begin)
         try:
@@ -136,7 +138,7 @@ class Sqlite(Database):
     def _prepare(self, tx: Transaction) -> None:
         if not self._is_prepared(tx):
             key = "INTEGER PRIMARY KEY"
-            create_tables(tx, serial=f"{key} AUTOINCREMENT", row_id=key, bytes="BLOB")
+            create_tables(tx, serial=f"{key} AUTOINCREMENT", row_id=key, bytes="BLOB", text="TEXT")
 
     async def shrink(self) -> None:
         await self.read(lambda tx: None)

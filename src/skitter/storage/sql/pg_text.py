@@ -1,0 +1,69 @@
+"""Statements with `?` placeholders, written out as the text that PostgreSQL is sent.
+
+Text, because several statements then travel as one message. The server also times a client
+that stalls halfway through a message, which it does not do between the parts of a bound one.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from skitter.storage.sql.database import Row
+
+
+class Writer:
+    def __init__(self, quote: Callable[[bytes], bytes]) -> None:
+        """`quote` is libpq's own quoting of a string."""
+        self._quote = quote
+        self._literals: dict[type, Callable[[Any], str]] = {
+            int: str,
+            float: lambda value: f"'{value!r}'::float8",
+            bytes: lambda value: f"'\\x{value.hex()}'::bytea",
+            str: self._text,
+            type(None): lambda value: "NULL",
+        }
+
+    def _text(self, value: str) -> str:
+        if "\0" in value:
+            raise ValueError(f"PostgreSQL cannot store text with a NUL character: {value!r:.80}")
+        return self._quote(value.encode()).decode()
+
+    def literal(self, value: Any) -> str:
+        if (write := self._literals.get(type(value))) is not None:
+            return write(value)
+        for kind in (int, float, bytes, str):
+            if isinstance(value, kind):
+                return self._literals[kind](kind(value))
+        raise TypeError(f"cannot store a {type(value).__name__}")
+
+    def one(self, sql: str, values: Row) -> str:
+        return _fill(sql, [self.literal(value) for value in values])
+
+    def many(self, sql: str, rows: Sequence[Row]) -> str:
+        """One INSERT, UPDATE or DELETE that does the work of running `sql` for each row."""
+        head, is_insert, tail = sql.partition("VALUES (?")
+        if is_insert:
+            return f"{head}{self.table(rows)}{tail.partition(')')[2]}"
+        terms: list[str] = []
+        varying = []
+        for column in zip(*rows, strict=True):
+            # A constant tells the planner more, and a column of only NULL would have no type.
+            if column.count(column[0]) == len(column):
+                terms.append(self.literal(column[0]))
+            else:
+                varying.append(column)
+                terms.append(f"given.column{len(varying)}")
+        if not varying:
+            return _fill(sql, terms)
+        head, _, condition = _fill(sql.replace(" WHERE ", "\0", 1), terms).partition("\0")
+        joining = "USING" if sql.startswith("DELETE") else "FROM"
+        table = self.table(list(zip(*varying, strict=True)))
+        return f"{head} {joining} ({table}) AS given WHERE {condition}"
+
+    def table(self, rows: Sequence[Row]) -> str:
+        literal = self.literal
+        return "VALUES " + ",".join([f"({','.join(map(literal, row))})" for row in rows])
+
+
+def _fill(sql: str, terms: list[str]) -> str:
+    pieces = sql.split("?")
+    return "".join([piece + term for piece, term in zip(pieces, [*terms, ""], strict=True)])

@@ -1,0 +1,5 @@
+from skitter.testing import StorageContract
+
+
+class TestPostgres(StorageContract):
+    pass
