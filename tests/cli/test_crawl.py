@@ -224,3 +224,13 @@ def test_status_export_and_clean(serve):
     assert (cli("clean").returncode, cli("clean", "other").returncode) == (2, 1)
     assert cli("clean", run["id"]).returncode == 0
     assert cli("export").stderr == "skitter: no runs are stored\n"
+
+
+def test_a_named_crawl_with_other_options_serves_no_stale_records(serve):
+    named = ("crawl", serve(tree(3)).url("/0"), "--name", "mine", "-o", "out.jsonl")
+    cli(*named, "--fields", "url")
+    done = cli("export", "--fields", "title")
+    assert (done.returncode, done.stdout) == (2, "")
+    assert "no record of mine.1 has the field 'title'" in done.stderr
+    cli(*named, "--fields", "url,title")
+    assert titles_in("out.jsonl") == numbered(3)

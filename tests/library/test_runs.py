@@ -336,3 +336,21 @@ async def test_a_wrong_option_is_named_before_anything_is_stored(crawler, call, 
     with pytest.raises((TypeError, ValueError), match=named):
         await Crawler(following(), **crawler).run("http://127.0.0.1:9/", **call)
     assert not list(tmp_path.iterdir())
+
+
+async def test_a_named_crawl_starts_over_when_its_router_has_a_new_version(serve):
+    site, router = serve(tree(5)), following()
+    first = await Crawler(router).run([site.url("/0")], name="mine", max_pages=2)
+    router.version = 2
+    second = await Crawler(router).run([site.url("/0")], name="mine")
+    assert (first.id, second.id, second.is_resumed) == ("mine.1", "mine.2", False)
+    assert await titles(second) == numbered(5)
+
+
+async def test_removing_a_run_spares_a_supplied_queue(serve):
+    site = serve(tree(5))
+    queue = await skitter.RequestQueue.open("mine", storage="elsewhere")
+    await queue.add_request(site.url("/0"))
+    run = await Crawler(following(), storage="elsewhere").run(queue, max_pages=1)
+    await run.remove()
+    assert (await queue.get_metadata()).pending_request_count == 3

@@ -209,3 +209,20 @@ async def test_the_cache_serves_hits_without_waiting_for_the_host(serve):
         urls[:1], cache="disabled", options=FetchOptions(cache="enabled")
     )
     assert result.cache is None
+
+
+async def test_a_stopped_call_still_answers_every_input(serve):
+    site, crawler = serve(tree(3)), Crawler(politeness=skitter.Politeness(max_per_host=1))
+    stop_at = skitter.FetchOptions(match=lambda url: crawler.stop() or True)
+    urls = [site.url(f"/{n}") for n in range(3)]
+    results = await crawler.fetch_many(urls, options=stop_at)
+    assert [(result.url, result.error.cause) for result in results] == [
+        (url, "cancelled") for url in urls
+    ]
+    with pytest.raises(skitter.RequestError, match="stopped"):
+        await crawler.fetch(urls[0], options=stop_at)
+
+
+async def test_a_sitemap_loader_is_refused_instead_of_giving_nothing(serve):
+    with pytest.raises(TypeError, match="needs run"):
+        await skitter.fetch_many(skitter.SitemapLoader(serve().url()))

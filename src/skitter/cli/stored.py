@@ -1,5 +1,6 @@
 """`skitter status`, `export` and `clean`: the runs in storage."""
 
+from collections.abc import Iterable
 from typing import Annotated
 
 import typer
@@ -126,17 +127,30 @@ def export(
 
     async def command() -> int:
         async with backend:
-            await target.write(await skitter.open_run(run, backend))
+            stored = await skitter.open_run(run, backend)
+            if absent := await _absent_fields(stored, wanted or ()):
+                process.say(f"skitter: no record of {stored.id} has the field {absent[0]!r}")
+                return process.BAD_USAGE
+            await target.write(stored)
         if output != "-":
             process.say(target.outcome or "")
         return 0
 
     with process.checking_usage():
         backend = open_storage(storage)
-        target = FileOutput(
-            output, None if fields is None else split_fields(fields), changed_only=changed_only
-        )
+        wanted = None if fields is None else split_fields(fields)
+        target = FileOutput(output, wanted, changed_only=changed_only)
     process.run(command)
+
+
+async def _absent_fields(run: skitter.Run, wanted: Iterable[str]) -> list[str]:
+    """The fields that no record has. The first record usually settles it."""
+    absent, has_records = list(wanted), False
+    async for record in run.dataset.values():
+        absent, has_records = [name for name in absent if name not in record], True
+        if not absent:
+            break
+    return absent if has_records else []
 
 
 def clean(

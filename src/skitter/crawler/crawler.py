@@ -1,7 +1,7 @@
 """The crawler: every way of using the engine from Python."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from typing import Self, Unpack
 
@@ -18,7 +18,14 @@ from skitter.crawler.options import (
 )
 from skitter.crawler.running import LiveRun, RunOptions
 from skitter.crawler.runs import Run, RunRecord
-from skitter.crawler.streams import Order, Result, Results, StreamOptions, order_of
+from skitter.crawler.streams import (
+    Order,
+    Result,
+    Results,
+    StreamOptions,
+    cancelled_results,
+    order_of,
+)
 from skitter.crawler.tasks import drive, load, shielded
 from skitter.crawler.workshop import Workshop
 from skitter.engine.errands import Send
@@ -29,7 +36,7 @@ from skitter.engine.monitor import Snapshot, take_snapshot
 from skitter.engine.plan import Plan, TaskLoopOptions
 from skitter.request import Request, as_request
 from skitter.response import Response
-from skitter.routing.loaders import RequestList, Source
+from skitter.routing.loaders import RequestList, SitemapLoader, Source
 from skitter.routing.router import Router, check_handler
 from skitter.storage.contract import StorageBackend
 from skitter.storage.ledger import Ledger, Tally, Terms, add_counts
@@ -142,8 +149,11 @@ class Crawler:
     async def fetch_many(self, urls: Urls, **call: Unpack[CallOptions]) -> list[Result]:
         """One result for each input, in input order."""
         check_names(call, CallOptions, "fetch_many")
-        async with self.stream(urls, **call) as results:
+        source = _as_list(urls)
+        async with self.stream(source, **call) as results:
             collected = [result async for result in results]
+        if isinstance(source.requests, Collection) and len(collected) < len(source.requests):
+            collected += cancelled_results(source.requests, collected)
         return sorted(collected, key=lambda result: result.index or 0)
 
     def stream(
@@ -151,6 +161,8 @@ class Crawler:
     ) -> AbstractAsyncContextManager[AsyncIterator[Result]]:
         """Results as they finish. Leaving the `async with` cancels the rest."""
         check_names(call, StreamOptions, "stream")
+        if isinstance(urls, SitemapLoader):
+            raise TypeError("a SitemapLoader needs run; a stream takes follow=True, sitemaps=True")
         return self._stream(_as_list(urls), make_plan(call, self._task_loop), order_of(call), call)
 
     @asynccontextmanager

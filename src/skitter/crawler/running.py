@@ -100,7 +100,10 @@ class LiveRun:
             [(o.match and describe(o.match), o.content, o.render) for o in plan.options],
             (sorted(label or "" for label in router.routes), router.version),
         )
-        digest.update(to_json(shape, "router's version"))
+        digest.update(encoded := to_json(shape, "router's version"))
+        # Under a given name, this much must be equal for stored results to stay of use.
+        essence = encoded if self._call.get("recrawl") else to_json(router.version)
+        self._shape = hashlib.sha256(essence).hexdigest()
         if isinstance(source, RequestList) and source.name is not None:
             return source.name
         hosts = {urls.hostname(url) for url in self._start_urls}
@@ -177,6 +180,7 @@ class LiveRun:
         number = records[-1].number + 1 if records else 1
         record = RunRecord(name=self.name, number=number, start_urls=self._start_urls)
         record.version, record.max_pages = self._code.router.version, self.plan.max_pages
+        record.shape = self._shape
         run, ledger = await self._join(storage, record)
         try:
             await run.save()
@@ -210,7 +214,7 @@ class LiveRun:
     async def _take_up(self, run: Run, ledger: SqlLedger | BasicLedger) -> bool:
         """Resume or re-crawl the crawl's last run, if that is what the call means."""
         call, record, limit = self._call, run.record, self.plan.max_pages
-        if call.get("fresh"):
+        if call.get("fresh") or record.shape != self._shape:
             return False
         pages = run.tally.get("pages", 0)
         is_raised = pages == record.max_pages and (limit is None or limit > pages)

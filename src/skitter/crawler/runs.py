@@ -36,6 +36,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     max_pages: int | None = None
     #: The router's `version`.
     version: Any = None
+    #: A digest of the options that a call must share with this run to take it up.
+    shape: str = ""
     recrawls: int = 0
     is_seeded: bool = False
 
@@ -56,6 +58,7 @@ class Run:
         self.record = record
         self._storage = storage
         self._registry, self.dataset, self.store, self.queue, self._failures = products
+        self._own_queue = self.queue  # A supplied queue replaces `queue`, and outlives the run.
         self.statistics = Statistics()
         #: Requests that are still queued.
         self.pending = 0
@@ -122,7 +125,7 @@ class Run:
         await self._registry.delete_value(_key(self.record))
         for alias in await self.store.values(prefix="skitter:dataset:"):
             await (await self.open_dataset(alias)).drop()
-        for product in (self.queue, self.dataset, self._failures, self.store):
+        for product in (self._own_queue, self.dataset, self._failures, self.store):
             await product.drop()
 
     async def save(self) -> None:

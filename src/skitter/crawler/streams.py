@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal, Self, get_args
 
@@ -73,6 +74,20 @@ class Result:
             raise self.error
         assert self._page is not None
         return self._page
+
+
+def cancelled_results(inputs: Iterable[str | Request], results: list[Result]) -> list[Result]:
+    """A failure for each input that a stopped call left without a result."""
+    answered = {result.index for result in results}
+    return [
+        Result(
+            given.url if isinstance(given, Request) else given,
+            index,
+            error=RequestError("the crawler was stopped", cause="cancelled", retryable=False),
+        )
+        for index, given in enumerate(inputs)
+        if index not in answered
+    ]
 
 
 class Results(Pages):

@@ -19,7 +19,7 @@ from skitter.storage.contract import (
     StorageBackend,
     StorageMetadata,
 )
-from skitter.storage.sql.backend import SqliteStorage
+from skitter.storage.sql.backend import open_storage
 
 T = TypeVar("T")
 B = TypeVar("B", bound=Product)
@@ -57,10 +57,11 @@ class Frontend(Generic[B]):
         *,
         id: str | None = None,
         alias: str | None = None,
-        storage: StorageBackend | None = None,
+        storage: StorageBackend | str | os.PathLike[str] | None = None,
     ) -> Self:
         """Open by name, id or alias. The default storage is `.skitter/` in the working folder."""
-        create = getattr(SqliteStorage() if storage is None else storage, cls._factory)
+        home = storage if isinstance(storage, StorageBackend) else open_storage(storage)
+        create = getattr(home, cls._factory)
         backend = await create(id=id, name=name, alias=alias)
         return cls(backend, await backend.get_metadata())
 
