@@ -96,14 +96,16 @@ async def test_a_login_in_the_browser_goes_on_over_http(browser, serve):
     ann = session("login")
 
     async def who():
-        return (await get(browser.http, site.url("/who"), session=ann)).body.decode()
+        return await shown(browser, site.url("/who"), session=ann, render=Render(mode="never"))
 
     clicking = Render(actions=[Click("button")])
     response = await browser.fetch(request_for(site.url(), session=ann, render=clicking))
     assert await who() == "id=1"
     await response.browser_page.goto(site.url("/out"))
-    await response.release()
     assert await who() == "nobody"
+    await response.browser_page.evaluate("document.cookie = 'id=2'")
+    await response.release()
+    assert await who() == "id=2"
 
 
 async def test_cookies_from_http_reach_the_browser(browser, serve):

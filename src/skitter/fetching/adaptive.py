@@ -62,7 +62,7 @@ class Adaptive:
             return await self.browser.fetch(request)
         if families.any_trusted and families.expect_shell(request):
             return await self.browser.fetch(request)
-        response = await self.http.fetch(request)
+        response = await self.browser.fetch_plain(request)
         if not (200 <= response.status < 300 and response.body and is_page(response)):
             return response
         need = browser_need(response.body)

@@ -42,6 +42,9 @@ _FLAGS = (
     "--webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--disable-domain-reliability",
     "--no-pings",
+    # Keeping a tab's frame from page to page saves a quarter of a page's CPU time. This replaces
+    # Playwright's list of features, so the one that screenshots need is repeated.
+    "--enable-features=RenderDocument:level/crashed-frame,CDPScreenshotNewSurface",
 )
 # Playwright's own value for --blink-settings, which ours replaces: the device has a mouse.
 _MOUSE = "primaryHoverType=2,availableHoverTypes=2,primaryPointerType=4,availablePointerTypes=4"

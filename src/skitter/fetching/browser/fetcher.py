@@ -133,14 +133,20 @@ class Browser:
     async def fetch(self, request: Request) -> Response:
         render, transfer = request.render, request.transfer
         if (render and render.mode == "never") or (transfer and transfer.sink):
-            return await self.http.fetch(request)
+            return await self.fetch_plain(request)
         file = _LIKELY_FILE.match(urls.target(request.url))
         if request.method == "GET" and request.payload is None and not file:
             return await self.render(request)
-        response = await self.http.fetch(request)
+        response = await self.fetch_plain(request)
         if response.body and 200 <= response.status < 300 and is_page(response):
             return await self.render(request, response)
         return response
+
+    async def fetch_plain(self, request: Request) -> Response:
+        """Fetch over HTTP, with the cookies that the session's tabs have got up to now."""
+        if self._pool and request.transfer and request.transfer.session:
+            await self._pool.catch_up(request.transfer.session)
+        return await self.http.fetch(request)
 
     async def render(self, request: Request, fetched: Response | None = None) -> Response:
         """Load a page in a tab. Given its `fetched` HTML, the host is not asked for it again."""

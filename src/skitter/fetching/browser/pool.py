@@ -34,7 +34,7 @@ _MACHINE_FULL = 90
 _MIN_PAGES_TO_RELIEVE = 20
 
 
-@dataclass
+@dataclass(eq=False)
 class Lease:
     profile: Profile
     tab: Tab | None = None
@@ -50,6 +50,7 @@ class Pool:
         #: By session and proxy, least recently used first.
         self._profiles: dict[tuple[str | None, str | None], Profile] = {}
         self._belongings: dict[str | None, Belongings] = {}
+        self._leases: set[Lease] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._upkeep: asyncio.Task[None] | None = None
         self._no_browser: FetchError | None = None
@@ -70,6 +71,7 @@ class Pool:
             self._slots.release()
             raise _copy(self._no_browser) if self._no_browser else crashed()
         lease = Lease(self._profile_for(session, proxy, assets))
+        self._leases.add(lease)
         self._count(lease.profile, 1)
         lease.profile.chromium.pages += 1
         if lease.profile.spare:
@@ -90,6 +92,13 @@ class Pool:
         """Bring the session's jar up to date with the browser."""
         profile = lease.profile
         await self._tidy(profile.chromium, profile.share_cookies(from_browser=True))
+
+    async def catch_up(self, session: Identity) -> None:
+        """Take into the session's jar whatever its handlers have done in their tabs so far."""
+        driven = [lease for lease in self._leases if lease.tab and lease.tab.driven]
+        for lease in {lease.profile: lease for lease in driven}.values():
+            if lease.profile.session is session:
+                await self.share_cookies(lease)
 
     async def release(self, lease: Lease) -> None:
         lease.ending = lease.ending or self._spawn(self._end(lease))
@@ -203,11 +212,13 @@ class Pool:
                 await self.share_cookies(lease)
                 profile.retired |= profile.keeps_too_much
                 if tab.reusable and not (profile.retired or profile.chromium.retired):
+                    tab.driven = False
                     tab.park()
                     profile.spare.append(tab)
                 else:
                     await self._tidy(profile.chromium, tab.close())
         finally:
+            self._leases.remove(lease)
             self._count(profile, -1)
             self._slots.release()
             self._close_drained()

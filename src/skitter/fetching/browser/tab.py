@@ -56,6 +56,8 @@ class Tab:
         self.reusable = True
         #: It may never answer again, so it is closed without being asked anything.
         self.stuck = False
+        #: It has made requests in the hands of a handler, which may have changed cookies.
+        self.driven = False
         self.pages = 0
         self._cdp = cdp
         self._patterns: list[dict[str, str]] = []
@@ -63,7 +65,7 @@ class Tab:
         self._blank_timer: asyncio.TimerHandle | None = None
         self._blanking: asyncio.Task[None] | None = None
         cdp.on("Fetch.requestPaused", self._on_paused)
-        page.on("request", lambda request: self._tell("on_request", request))
+        page.on("request", self._on_request)
         page.on("response", lambda response: self._tell("on_response", response))
         page.on("requestfinished", lambda request: self._tell("on_request_end", request))
         page.on("requestfailed", lambda request: self._tell("on_request_end", request))
@@ -91,6 +93,11 @@ class Tab:
     def _tell(self, event: str, *args: object) -> None:
         if self.watcher:
             getattr(self.watcher, event)(*args)
+
+    def _on_request(self, request: Request) -> None:
+        if self.watcher:
+            self.driven |= not self.watcher.loading
+            self.watcher.on_request(request)
 
     def _on_lost(self, _: Page) -> None:
         self.reusable, self.stuck = False, True

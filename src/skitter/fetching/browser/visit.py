@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # Waits that may be cut short end this far into the deadline, which leaves time to read the page.
 _WAITING_SHARE = 0.8
+_PAUSE_FOR_REQUESTS = 0.25
 _MAX_FRAMES = 50
 _FRAME_ANSWERS_WITHIN = 5
 _MAX_SCREENSHOT_HEIGHT = 16_384
@@ -165,8 +166,10 @@ class Visit:
             await self._pause(0.02)
 
     async def _pause(self, seconds: float) -> None:
-        """Sleep, but look again as soon as the last open request ends."""
+        """Sleep. While requests are open there is little to see, so sleep until they end."""
         self.traffic.drained.clear()
+        if self.traffic.open:
+            seconds = _PAUSE_FOR_REQUESTS
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.traffic.drained.wait()
@@ -176,6 +179,8 @@ class Visit:
         traffic, clock = self.traffic, self._loop.time
         lenient = frame is not None or self._status >= 400
         settling = Settling(self._options.patience, clock(), lenient=lenient)
+        if traffic.open:
+            await self._pause(0)
         while True:
             probe = await self._probe(frame)
             pause: float | None = 0.02
