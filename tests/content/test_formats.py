@@ -14,14 +14,14 @@ def page(body, content_type, name="file", options=None):
     return Page.from_response(Response(f"https://example.com/{name}", 200, headers, body), options)
 
 
-def pdf(lines, trailer=""):
+def pdf(lines, trailer="", font="Helvetica"):
     """A one-page PDF of (size, height on the page, text) lines."""
     content = "".join(f"BT /F {size} Tf 50 {y} Td ({text}) Tj ET\n" for size, y, text in lines)
     objects = [
         "<</Type/Catalog/Pages 2 0 R>>",
         "<</Type/Pages/Kids[3 0 R]/Count 1>>",
         "<</Type/Page/Parent 2 0 R/MediaBox[0 0 612 792]/Contents 4 0 R"
-        "/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>>>>>"
+        f"/Resources<</Font<</F<</Type/Font/Subtype/Type1/BaseFont/{font}>>>>>>"
         "/Annots[<</Subtype/Link/Rect[0 0 9 9]/A<</S/URI/URI(/next)>>>>]>>",
         f"<</Length {len(content)}>>stream\n{content}endstream",
         "<</Title(Mill report)/Author(Al)/CreationDate(D:20240305101500Z)>>",
@@ -62,6 +62,11 @@ def test_pdf(content_type):
         "Al",
         "2024-03-05",
     )
+
+
+def test_code_in_a_pdf():
+    listing = pdf([(10, 700, "if a:"), (10, 688, "    b"), (10, 664, "c")], font="Courier")
+    assert page(listing, "application/pdf").markdown == "```\nif a:\n    b\n\nc\n```"
 
 
 def test_pdfs_in_threads():

@@ -212,6 +212,11 @@ PROSE = {
         "<template>d</template><div role=tabpanel hidden>tab</div><select><option>e</select>",
         "shown to all\n\ntab",
     ),
+    "an accordion": (
+        "<p>The questions are below.</p><button aria-expanded=false>Why?</button><p hidden>So.</p>"
+        "<div class=faq__answer style=display:none>Yes.</div><p class=modal-content hidden>No.",
+        "The questions are below.\n\nWhy?\n\nSo.\n\nYes.",
+    ),
     "a page that a script reveals": ("<div style=display:none><p>all of it</div>", "all of it"),
     "shadow root": (
         "<div><template shadowrootmode=open><h2><slot name=t></slot></h2><slot></slot></template>"

@@ -6,8 +6,12 @@ import turbohtml
 from turbohtml import Document, Element, Node
 from turbohtml.detect import detect  # also registers the "whatwg-" codecs
 
-from skitter.content.text import has_text
+from skitter.content.text import HEADINGS, has_text
 
+_SHADOW_HOSTS = (
+    *HEADINGS, "article", "aside", "blockquote", "body", "div", "footer", "header", "main", "nav",
+    "p", "section", "span",
+)  # fmt: skip
 _CHARSET = re.compile(r";\s*charset\s*=\s*[\"']?([\w:.-]+)", re.IGNORECASE | re.ASCII)
 
 
@@ -48,6 +52,8 @@ def _apply_template(template: Element) -> None:
     host = template.parent
     template.extract()
     if template.attr("shadowrootmode") is None or not isinstance(host, Element):
+        return
+    if "-" not in host.tag and host.tag not in _SHADOW_HOSTS:
         return
     assigned: dict[str, list[Node]] = {}
     for child in host.children:

@@ -29,6 +29,12 @@ _NOT_IN_TERM = "b, strong, p, div, ul, ol, dl, pre, table, h1, h2, h3, h4, h5, h
 _TOO_DEEP = XPath("." + "/*" * 64)
 _NEVER_SHOWN = "script, style, svg, select"
 _TASK = ':is(li, li > p:first-child) > [type="checkbox" i]:first-child'
+_FOLDED = re.compile(
+    r"accordion|collaps|expand|toggle|spoiler|answer|faq|pane|content|(?<![a-z])tabs?(?![a-z])"
+    r"|more|^S:[0-9a-f]+ ",
+    re.IGNORECASE,
+)
+_POPUP = re.compile("dialog|modal|popup|menu|tooltip|cookie|consent", re.IGNORECASE)
 _SPACE = " \t\r\n\xa0"
 _NOTICES = ("note", "tip", "important", "caution", "warning")
 _NOTICE_BOX = ", ".join(f".{name}" for name in (*_NOTICES, "admonition", "callout", "alert"))
@@ -36,15 +42,27 @@ _INTEGER = re.compile(r"\s*(-?\d{1,9})\s*")
 
 
 def drop_hidden(root: Element, size: int) -> None:
-    """Drop what no reader sees. Tabs stay, and so does a page that a script is to reveal."""
+    """Drop what no reader sees. What a click or a script is to reveal stays."""
     for element in root.select("[hidden], [style], dialog:not([open])"):
         hidden = element.attr("hidden") not in (None, "until-found") or element.tag == "dialog"
         if (
             (hidden or _UNSEEN_STYLE.search(element.attr("style") or ""))
-            and element.attr("role") != "tabpanel"
+            and not _is_folded(element)
             and len(element.text) * 2 <= size
         ):
             element.extract()
+
+
+def _is_folded(element: Element) -> bool:
+    """A closed tab or accordion, or a part that the server streamed ahead of its script."""
+    names = " ".join(element.attr(name) or "" for name in ("id", "class", "role"))
+    if _POPUP.search(names):
+        return False
+    return bool(
+        _FOLDED.search(names)
+        or element.attr("aria-labelledby")
+        or element.matches(":is([aria-expanded], :has(> [aria-expanded])) + *")
+    )
 
 
 def flatten_depths(root: Element) -> None:
