@@ -4,7 +4,7 @@ python dev.py demo [URL]         crawl URL, or the offline example site, into ou
 python dev.py test [ARGS...]     run the tests, passing ARGS to pytest
 python dev.py lint               check style, formatting, types and the order of imports
 python dev.py bench [ARGS...]    run the benchmarks (see docs/benchmarks.md)
-python dev.py pin                write constraints.txt again, with the newest versions
+python dev.py pin [--upgrade]    bring constraints.txt in line with pyproject.toml
 """
 
 import hashlib
@@ -78,12 +78,12 @@ def bench(*args):
     run("python", "-m", "bench", *args)
 
 
-def pin():
+def pin(*args):
     """Resolve for every supported Python and system at once, so that the pins hold on each."""
     install("uv")
     run(
         *("uv", "pip", "compile", "pyproject.toml", "--all-extras", "--group=test", "--group=lint"),
-        *("--universal", "--python-version=3.11", "--upgrade", "--no-annotate", "--quiet"),
+        *("--universal", "--python-version=3.11", "--no-annotate", "--quiet", *args),
         *("--custom-compile-command=python dev.py pin", "--output-file=constraints.txt"),
     )
 
@@ -92,7 +92,7 @@ def main(name="", *args):
     if sys.version_info < (3, 11):  # noqa: UP036
         sys.exit(f"skitter needs Python 3.11 or later, and this is {sys.version.split()[0]}.")
     command = {each.__name__: each for each in (demo, test, lint, bench, pin)}.get(name)
-    if command is None or (args and command in (lint, pin)):
+    if command is None or (args and command is lint):
         print(__doc__, file=sys.stderr)
         sys.exit(2)
     try:
