@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import skitter
-from skitter.cli import crawl, fetch, stored
+from skitter.cli import crawl, fetch, serve, stored
 
 app = typer.Typer(
     add_completion=False,
@@ -19,6 +19,8 @@ app.command("map")(crawl.map_site)
 app.command("status")(stored.status)
 app.command("export")(stored.export)
 app.command("clean")(stored.clean)
+app.command("serve")(serve.serve)
+app.command("mcp")(serve.mcp)
 
 
 def _show_version(is_asked: bool) -> None:

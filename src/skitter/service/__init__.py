@@ -1,0 +1,1 @@
+"""The engine behind a network boundary. Its modules need the `server` extra."""

@@ -1,0 +1,291 @@
+"""Crawls and batches that outlive their request, and the process too.
+
+A job is a record in the books and a named run. Every replica works on each job that the books
+say is running, and stops when they no longer do. The books alone decide how a job ended.
+"""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Coroutine
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from skitter import urls
+from skitter.crawler import Crawler, Run
+from skitter.crawler.running import RunOptions
+from skitter.crawler.runs import read_records
+from skitter.errors import (
+    CrawlInUseError,
+    MemoryPressureError,
+    NonRetryableError,
+    StorageError,
+)
+from skitter.request import Request
+from skitter.routing.context import Context
+from skitter.routing.router import Router
+from skitter.service import wire
+from skitter.service.artifacts import Artifacts
+from skitter.service.books import Books, JobRecord, Kind, new_id
+from skitter.service.callers import Caller
+from skitter.service.commons import Allowance, Commons
+from skitter.service.documents import document_of
+from skitter.service.orders import Bounds, PageOrder, page_limit, within
+from skitter.service.refusals import ROBOTS, Refusal, bad_field, fit_to_tell, logger, not_found
+from skitter.service.replies import Status
+from skitter.service.results import BLOCKED_KEY, MOST_BLOCKED, run_of
+from skitter.service.settings import Limits
+from skitter.service.webhooks import Webhooks
+
+JobBody = wire.Crawl | wire.Batch
+
+
+class _Over(Exception):
+    """The job ended while this replica was about to join it."""
+
+
+class _Order:
+    """A job's body as the engine takes it. Making one checks the body."""
+
+    def __init__(self, body: JobBody, limits: Limits) -> None:
+        self.bounds = Bounds(body, limits) if isinstance(body, wire.Crawl) else None
+        self.max_concurrency = body.max_concurrency
+        if isinstance(body, wire.Crawl):
+            within("delay", body.delay, limits.max_timeout)
+            self.page = PageOrder(body.scrape_options, limits, is_job=True)
+            self.urls, self.pages, self.delay = (
+                [body.url],
+                page_limit(body.limit, limits),
+                body.delay,
+            )
+        else:
+            within("urls", len(body.urls), limits.max_pages)
+            self.page = PageOrder(body, limits, is_job=True)
+            self.urls, self.pages, self.delay = body.urls, len(body.urls), 0
+
+    def starts(self) -> list[str | Request]:
+        if self.bounds is not None:
+            return list(self.urls)
+        # Its place is its key, so each URL gets a result even if it repeats or redirects.
+        return [Request(url, unique_key=str(place)) for place, url in enumerate(self.urls)]
+
+    def source_of(self, request: Request) -> str:
+        if self.bounds is None:
+            return self.urls[int(request.unique_key)]
+        return request.url if request.is_link else self.urls[0]
+
+
+def drop_invalid_urls(body: wire.Batch) -> list[str]:
+    """Take the entries that are no web addresses out of a batch, and return them."""
+    valid, invalid = [], []
+    for place, url in enumerate(body.urls):
+        try:
+            valid.append(wire.check_url(url))
+        except ValueError as error:
+            if not body.ignore_invalid_urls:
+                raise bad_field(f"urls.{place}", error) from None
+            invalid.append(urls.redact(url))
+    if not valid:
+        raise bad_field("urls", "none is an http or https URL")
+    body.urls = valid
+    return invalid
+
+
+class Jobs:
+    def __init__(
+        self, commons: Commons, books: Books, artifacts: Artifacts, hooks: Webhooks, limits: Limits
+    ) -> None:
+        self._commons = commons
+        self._books = books
+        self._artifacts = artifacts
+        self._hooks = hooks
+        self._limits = limits
+        self._working: dict[str, asyncio.Task[None]] = {}
+        self._sending: dict[str, asyncio.Task[None]] = {}
+        #: The crawlers at work here, by job.
+        self.crawlers: dict[str, Crawler] = {}
+        self._is_draining = False
+
+    async def start(
+        self, caller: Caller, body: JobBody, base_url: str, idempotency_key: str | None
+    ) -> JobRecord:
+        order = _Order(body, self._limits)
+        kind: Kind = "crawl" if order.bounds else "batch_scrape"
+        shown = urls.split_credentials(urls.from_user(order.urls[0]))[0]
+        job = JobRecord(new_id(), caller.name, kind, shown, base_url, order.pages)
+        job.hook_position = None if body.webhook is None else 0
+        text = body.model_dump_json(by_alias=True, exclude_unset=True)
+        if idempotency_key:
+            identity = f"{caller.name} {kind} {idempotency_key} {text}"
+            job.idempotency = hashlib.sha256(identity.encode()).hexdigest()
+        await self._books.settle_credits([caller])
+        job = await self._books.add(job, text)
+        self._take_up(job)
+        await self._books.settle_credits([caller])
+        return job
+
+    async def find(self, caller: Caller, job_id: str) -> JobRecord:
+        job = await self._books.get(job_id)
+        if job is None or job.owner != caller.name:
+            raise not_found("job")
+        return job
+
+    async def cancel(self, job: JobRecord) -> None:
+        """Work here has stopped on return. Other replicas stop when they next read the books."""
+        if not await self._end(job, "cancelled", job.note):
+            now = await self._books.get(job.id)
+            if now is not None and now.status != "cancelled":
+                raise Refusal(409, "JOB_ENDED", f"the job has already {now.status}")
+        if task := self._working.get(job.id):
+            task.cancel()
+            await asyncio.wait([task])
+
+    async def tend(self) -> None:
+        """Bring this replica's work in line with the books."""
+        working = dict(self._working)  # First: a job that starts meanwhile is not one that ended.
+        for job in await self._books.open_jobs():
+            if job.ended is None and time.time() > job.created + self._limits.job_timeout:
+                await self._end(job, "failed", f"not done within {self._limits.job_timeout:g} s")
+                continue
+            if job.ended is None:
+                working.pop(job.id, None)
+            self._take_up(job)
+        for task in working.values():
+            task.cancel()
+        for job in await self._books.expired():
+            await self._remove(job)
+
+    def drain(self) -> None:
+        """Start nothing more. The jobs stay in the books, for a restart or another replica."""
+        self._is_draining = True
+        for crawler in self.crawlers.values():
+            crawler.stop()
+        self._hooks.is_draining = True
+
+    async def close(self, patience: float) -> None:
+        self.drain()
+        if tasks := [*self._working.values(), *self._sending.values()]:
+            _, late = await asyncio.wait(tasks, timeout=patience)
+            for task in late:
+                task.cancel()
+            await asyncio.wait(tasks)
+
+    def _take_up(self, job: JobRecord) -> None:
+        if self._is_draining:
+            return
+        if job.ended is None and job.id not in self._working:
+            _spawn(self._working, job.id, self._work(job))
+        if job.hook_position is not None and job.id not in self._sending:
+            _spawn(self._sending, job.id, self._hooks.send_due(job))
+
+    async def _work(self, job: JobRecord) -> None:
+        try:
+            if (text := await self._books.body_of(job)) is not None:
+                schema = wire.Crawl if job.kind == "crawl" else wire.Batch
+                await self._run(job, _Order(schema.model_validate_json(text), self._limits))
+        except (_Over, CrawlInUseError):
+            pass
+        except (StorageError, MemoryPressureError) as error:
+            logger.warning("job %s is interrupted and will resume", job.id, exc_info=error)
+        except Refusal as refusal:  # The ceilings have been lowered since it started.
+            await self._end(job, "failed", str(refusal))
+        except Exception as error:
+            logger.error("job %s failed", job.id, exc_info=error)
+            await self._end(job, "failed", "the service failed")
+
+    async def _run(self, job: JobRecord, order: _Order) -> None:
+        commons, router = self._commons, Router(validate=False)
+        keep = partial(self._artifacts.keep, job.owner, job.base_url, job.id)
+        bounds, options = order.bounds, order.page.options
+        blocked: list[str] = []
+
+        @router.default
+        async def handle(ctx: Context[None]) -> None:
+            request, response = ctx.request, ctx.response
+            source = order.source_of(request)
+            try:
+                document = await document_of(ctx.page, response, source, order.page, keep)
+            except Refusal as refusal:
+                raise NonRetryableError(str(refusal), cause="artifact quota") from None
+            if bounds is not None:
+                if not (request.is_link or bounds.contains(response.url)):
+                    document["warning"] = f"this leaves the crawl: start from {response.url}"
+                await bounds.follow(ctx)
+            await ctx.push_data(document)
+            commons.pages["done"] += 1
+
+        def skipped(url: str, reason: str) -> None:
+            if reason == ROBOTS and len(blocked) < MOST_BLOCKED:
+                blocked.append(url)
+
+        async def join(run: Run) -> None:
+            now = await self._books.get(job.id)
+            if now is None or now.ended is not None:
+                raise _Over
+
+        async def conclude(run: Run) -> None:
+            if blocked:
+                await run.store.set_value(f"{BLOCKED_KEY}{new_id()}", blocked)
+            if run.status != "stopped":
+                await self._end(job, *await _outcome(job, run))
+
+        budget: Any = commons.budget
+        if order.delay or order.max_concurrency:
+            budget = Allowance(commons.budget, order.max_concurrency, order.delay)
+        if order.delay:  # A look into the cache is a start of its own, and would be delayed too.
+            options = replace(options, cache="bypass")
+        call: RunOptions = bounds.call | {"max_pages": job.pages} if bounds else {}
+        call |= {"name": job.run_name, "options": options, "on_skip": skipped}
+        call |= {"on_start": join, "on_end": conclude}
+        if self._is_draining:
+            return
+        crawler = self.crawlers[job.id] = commons.crawler(router, concurrency_system=budget)
+        try:
+            with commons.watching(crawler):
+                async with commons.sessions() as sessions:
+                    await crawler.run(order.starts(), **call | {"sessions": sessions})
+        finally:
+            del self.crawlers[job.id]
+
+    async def _end(self, job: JobRecord, status: Status, note: str | None) -> bool:
+        run = await run_of(self._commons.storage, job)
+        used = min(run.statistics.done + run.statistics.failed, job.pages)
+        has_ended = await self._books.end(job, status, note, used)
+        if has_ended and status == "cancelled":
+            self._commons.pages["cancelled"] += run.pending
+        return has_ended
+
+    async def _remove(self, job: JobRecord) -> None:
+        storage = self._commons.storage
+        # A replica that joined as the job ended may have begun a second, empty run.
+        later = [
+            record for record in await read_records(storage, job.run_name) if record.number > 1
+        ]
+        try:
+            for record in later:
+                await (await Run.open(storage, record)).remove()
+            await (await run_of(storage, job)).remove()
+        except CrawlInUseError:
+            return
+        await self._artifacts.remove_of(job.id)
+        await self._books.remove(job)
+
+
+async def _outcome(job: JobRecord, run: Run) -> tuple[Status, str | None]:
+    if run.status == "stalled":
+        return "failed", f"a site kept refusing requests, and {run.pending} pages were left"
+    if job.kind == "crawl" and not run.statistics.done:
+        async for failure in run.failures():
+            return "failed", fit_to_tell(failure.cause, failure.message)[1]
+    return "completed", job.note if run.status == "limited" else None
+
+
+def _spawn(tasks: dict[str, asyncio.Task[None]], key: str, work: Coroutine[Any, Any, None]) -> None:
+    def ended(task: asyncio.Task[None]) -> None:
+        del tasks[key]
+        if not task.cancelled() and (error := task.exception()) is not None:
+            logger.warning("work on job %s will be taken up again", key, exc_info=error)
+
+    tasks[key] = asyncio.create_task(work)
+    tasks[key].add_done_callback(ended)

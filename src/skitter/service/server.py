@@ -1,0 +1,126 @@
+"""The HTTP server: its socket, its patience with clients, its log and its drain."""
+
+import asyncio
+import logging
+import socket
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from skitter import urls
+from skitter.service.app import application
+from skitter.service.core import Service
+from skitter.service.refusals import logger
+
+_HEAD_SECONDS, _HEAD_BYTES = 20.0, 1 << 16
+
+
+class _Protocol(HttpToolsProtocol):
+    """uvicorn would wait for a request's head for ever, and take one of any size."""
+
+    _head_timer: asyncio.TimerHandle | None = None
+    _head_bytes = 0
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._expect_head()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._forget_head()
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if self.cycle is not None and self.cycle.response_complete:
+            self._expect_head()  # Also bounds the time for the rest of a refused body.
+        super().data_received(data)
+        if self._head_timer is not None and not (self.cycle and self.cycle.more_body):
+            self._head_bytes += len(data)
+            if self._head_bytes > _HEAD_BYTES:
+                self.transport.abort()
+
+    def on_headers_complete(self) -> None:
+        self._forget_head()
+        super().on_headers_complete()
+
+    def _expect_head(self) -> None:
+        if self._head_timer is None:
+            self._head_bytes = 0
+            self._head_timer = self.loop.call_later(_HEAD_SECONDS, self.transport.abort)
+
+    def _forget_head(self) -> None:
+        if self._head_timer is not None:
+            self._head_timer.cancel()
+            self._head_timer = None
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # Whoever runs `serve` turns signals into a cancellation.
+
+
+async def serve(service: Service, listener: socket.socket, on_ready: Callable[[], object]) -> None:
+    """Answer on a socket until cancelled, then drain and return."""
+    async with application(service) as app:
+        config = uvicorn.Config(
+            app,
+            http=_Protocol,
+            ws="none",
+            lifespan="off",
+            interface="asgi3",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            timeout_keep_alive=65,
+            timeout_graceful_shutdown=service.limits.drain_timeout,  # type: ignore[arg-type]
+        )
+        server = _Server(config)
+        serving = asyncio.create_task(server.serve([listener]))
+        on_ready()
+        try:
+            await asyncio.shield(serving)
+        except asyncio.CancelledError:
+            logger.info("draining: requests in flight finish, and jobs resume at the next start")
+            service.drain()
+            server.should_exit = True
+            await serving
+            if late := server.server_state.tasks:  # They have been cancelled, and will say so.
+                await asyncio.wait(late, timeout=5)
+
+
+class _Discreet(logging.Formatter):
+    """An exception's text can hold paths and secrets, so only its class and module are shown."""
+
+    def __init__(self, secrets: Iterable[str]) -> None:
+        super().__init__()
+        self._secrets = sorted(secrets, key=len, reverse=True)
+
+    def format(self, record: logging.LogRecord) -> str:
+        text = urls.redact(record.getMessage().partition("\n")[0])
+        for secret in self._secrets:
+            text = text.replace(secret, "[token]")
+        if record.exc_info and (error := record.exc_info[1]) is not None:
+            text += f": {type(error).__name__}{_origin(error)}"
+        line = f"{self.formatTime(record)} {record.levelname.lower()} {text}"
+        return "".join(c if c.isprintable() else "?" for c in line)
+
+
+def _origin(error: BaseException) -> str:
+    place, step = "", error.__traceback__
+    while step is not None:
+        if (module := step.tb_frame.f_globals.get("__name__", "")).startswith("skitter"):
+            place = f" in {module}:{step.tb_lineno}"
+        step = step.tb_next
+    return place
+
+
+def log_to_standard_error(secrets: Iterable[str]) -> None:
+    """The engine's warnings are about callers' pages, so they go to those callers instead."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Discreet(secrets))
+    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    logger.setLevel(logging.INFO)
