@@ -212,6 +212,7 @@ PROSE = {
         "<template>d</template><div role=tabpanel hidden>tab</div><select><option>e</select>",
         "shown to all\n\ntab",
     ),
+    "unclosed wrappers": ("<div><font>" * 200 + "<h2>A</h2><b>b</b>", "## A\n\n**b**"),
     "an accordion": (
         "<p>The questions are below.</p><button aria-expanded=false>Why?</button><p hidden>So.</p>"
         "<div class=faq__answer style=display:none>Yes.</div><p class=modal-content hidden>No.",

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from turbohtml import Element, Text, XPath
+from turbohtml import Element, Node, Text, XPath
 
 from skitter.content.markdown.inline import (
     KINDS,
@@ -26,7 +26,9 @@ _UNSEEN_STYLE = re.compile(
     r"(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE
 )
 _NOT_IN_TERM = "b, strong, p, div, ul, ol, dl, pre, table, h1, h2, h3, h4, h5, h6"
-_TOO_DEEP = XPath("." + "/*" * 64)
+_WRAPPERS = ("div", "span", "font", "center", "section", "article")
+_MAX_FORMATTING = 12  # levels, below those of _DEEP
+_DEEP = XPath("." + "/*" * 64)
 _NEVER_SHOWN = "script, style, svg, select"
 _TASK = ':is(li, li > p:first-child) > [type="checkbox" i]:first-child'
 _FOLDED = re.compile(
@@ -66,16 +68,21 @@ def _is_folded(element: Element) -> bool:
 
 
 def flatten_depths(root: Element) -> None:
-    """Keep only the text and blocks of what is nested absurdly deep.
+    """Keep only the text and blocks of formatting that is nested absurdly deep.
 
     Most fixes read all that is below their element, which in such a tree is all of it each time.
+    Plain wrappers cost nothing, so a page that merely forgets to close them loses nothing.
     """
-    for deep in _TOO_DEEP(root):  # type: ignore[union-attr]
+    for deep in _DEEP(root):  # type: ignore[union-attr]
         assert isinstance(deep, Element)
+        depths: dict[Node | None, int] = {}
         for element in list(deep.remove(_NEVER_SHOWN).iter_elements()):
-            if element.tag not in ("img", "br"):
+            depth = depths.get(element.parent, 0)
+            plain = element.tag in _WRAPPERS
+            if plain or (depth >= _MAX_FORMATTING and element.tag not in ("img", "br")):
                 element.tag = "div" if element.tag in BLOCKS else "span"
                 element.attrs.clear()
+            depths[element] = depth + (not plain)
 
 
 def _to_block(element: Element) -> None:
