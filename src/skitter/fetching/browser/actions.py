@@ -26,6 +26,9 @@ _SCROLL = """async (element, [sign, pixels]) => {
   const pane = !whole ? element : scrolls(page) ? page : panes()[0] ?? page;
   const screen = Math.max(pane.clientHeight, 100);
   const height = pane.scrollHeight;
+  // New rows can come in above the screen, with the mark that asks for more, while a footer shows.
+  const tail = Math.min(pane.scrollTop, height - 5 * screen);
+  if (pixels === "all") pane.scrollTo({ top: tail, behavior: "instant" });
   let rest = pixels === "all" ? height - pane.scrollTop : pixels ?? screen;
   for (let moved = true; rest > 0 && moved; rest -= screen) {
     const before = pane.scrollTop;

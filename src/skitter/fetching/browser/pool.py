@@ -84,7 +84,7 @@ class Pool:
             lease.ending = self._spawn(self._end(lease, opening))
             # A launch can be slow, and is of use to others, so it is not waited for.
             if lease.profile.chromium.running:
-                await asyncio.shield(lease.ending)
+                await self.release(lease)
             raise
         return lease
 
@@ -102,7 +102,12 @@ class Pool:
 
     async def release(self, lease: Lease) -> None:
         lease.ending = lease.ending or self._spawn(self._end(lease))
-        await asyncio.shield(lease.ending)
+        try:
+            await asyncio.shield(lease.ending)
+        except asyncio.CancelledError:
+            # Whoever cancels expects the tab to be free afterwards. A second cancel ends the wait.
+            await asyncio.shield(lease.ending)
+            raise
 
     async def close_session(self, session_id: str) -> None:
         self._belongings.pop(session_id, None)
