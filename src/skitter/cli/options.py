@@ -68,7 +68,9 @@ _network = functools.partial(_option, "Network")
 class Starts:
     """The start URLs. A long list is kept in a temporary file, and can be read again."""
 
-    url: Annotated[list[str] | None, typer.Argument(metavar="URL...", show_default=False)] = None
+    url: Annotated[
+        list[str] | None, typer.Argument(help="Where to start. A bare host gets https://.")
+    ] = None
     urls_from: Annotated[
         str | None,
         typer.Option(metavar="FILE", help="URLs, one a line or as a CSV column; - reads input."),

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
@@ -30,7 +31,7 @@ def render(now: Snapshot, width: int, height: int) -> RenderableType:
     width = min(width, _WIDEST)
     memory = "" if now.memory is None else f", {now.memory / 1e6:,.0f} MB in use"
     parts: list[RenderableType] = [
-        ProgressBar(max(now.total, 1), now.done + now.failed, width=width),
+        Padding(ProgressBar(max(now.total, 1), now.done + now.failed, width=width), 0),
         Text(counts_of(now), "bold"),
         Text(pace_of(now) + memory),
         Text.assemble("Limited by ", (limit_of(now), "cyan")),

@@ -95,13 +95,15 @@ class Dispatcher:
             return
         now = time.monotonic()
         try:
-            if now >= self._ticked_at + TICK_SECONDS:
+            if is_tick := now >= self._ticked_at + TICK_SECONDS:
                 self._tick(now)
             for lanes in (self.side_lanes, self.lanes):
                 if lanes.is_occupied:
                     lanes.ring_alarms(now)
                     self._admit_from(lanes, now)
                     self._alarm.set(lanes.next_alarm)
+            if is_tick:
+                self._engine.monitor.tick(now)  # What is still waiting now is really held up.
         except Exception as error:  # The user's own governor or condition can raise.
             self._engine.abort(error)
         self._alarm.set(self._ticked_at + TICK_SECONDS)
@@ -202,7 +204,6 @@ class Dispatcher:
                 f"memory has been too full to start a request for "
                 f"{system.memory_pressure_timeout:g} s; the crawl is saved and can be resumed"
             )
-        self._engine.monitor.tick(now)
 
     def _check_stall(self, pace: HostPace, now: float) -> None:
         """Turn away the jobs of a host that only refuses, or that wants too long a pause."""
