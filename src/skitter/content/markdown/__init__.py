@@ -17,7 +17,7 @@ from skitter.content.markdown.inline import (
 )
 from skitter.content.markdown.links import Addresses, fix_images, fix_links
 from skitter.content.markdown.maths import fix_typeset_maths, fix_written_maths
-from skitter.content.markdown.raw import HARD_SPACE, RAW, write_raw
+from skitter.content.markdown.raw import RAW, finish, write_raw
 from skitter.content.markdown.tables import OWN_TABLE, fix_table, write_table
 from skitter.content.options import ContentOptions
 from skitter.content.text import BLOCKS, one_line
@@ -120,7 +120,7 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
 
 
 def to_markdown(root: Element) -> str:
-    markdown = root.to_markdown(_STYLE).replace(HARD_SPACE, " ")
+    markdown = finish(root.to_markdown(_STYLE))
     # Inside a word an underscore is never emphasis. Escaped, snake_case cannot be searched for.
     if "\\_" in markdown and "\\_" not in root.text:
         markdown = _INNER_UNDERSCORES.sub("_", markdown)

@@ -5,6 +5,7 @@ from itertools import takewhile
 
 from turbohtml import Element, Node, Text
 
+from skitter.content.markdown.raw import tagged
 from skitter.content.text import BLOCKS, has_blocks, is_blank
 
 #: Emphasis that `write_emphasis` writes.
@@ -113,7 +114,7 @@ def write_emphasis(element: Element, markdown: str) -> str:
     before, after = _beside(element, forwards=False), _beside(element, forwards=True)
     if before.isspace() and (after.isspace() or after in ".,:;!?"):
         return f"{_MARKS[kind]}{markdown}{_MARKS[kind]}"
-    return f"<{kind}>{markdown}</{kind}>"
+    return tagged(kind, markdown)
 
 
 def part_from_block(element: Element) -> None:
@@ -170,7 +171,7 @@ def plain_scripts(root: Element) -> None:
 
 def write_script(element: Element, markdown: str) -> str:
     """Markdown has no superscript or subscript, and without them 10² would read 102."""
-    return f"<{element.tag}>{markdown.removeprefix(_LEAD)}</{element.tag}>"
+    return tagged(element.tag, markdown.removeprefix(_LEAD))
 
 
 def fix_breaks(root: Element) -> None:
