@@ -341,6 +341,12 @@ async def test_links_to_other_types_are_skipped_but_requests_for_them_are_not(se
     assert run.statistics.skips == {"not a page": 1}
 
 
+async def test_a_page_served_as_plain_bytes_is_known_by_its_name(serve):
+    untyped = Reply(html("untyped"), type="application/octet-stream")
+    site = serve({"/": html("start", "/a.html", "/b.zip"), "/a.html": untyped, "/b.zip": untyped})
+    assert await titles(await Crawler(following()).run(site.url())) == ["start", "untyped"]
+
+
 async def test_a_login_survives_a_resume(serve):
     site = serve({"/": Reply(html("login", "/a"), headers={"Set-Cookie": "user=ann"})})
     site.routes["/a"] = lambda hit: html(hit.headers.get("Cookie", "nobody"))

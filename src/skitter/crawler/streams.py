@@ -156,8 +156,8 @@ class Results(Pages):
     async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
         self.require_body(response)
         page = Page.from_response(response, job.content)
-        is_page = is_page_type(response.media_type)
-        if is_page and response.media_type == "application/pdf":
+        is_page = is_page_type(response.media_type, response.url)
+        if response.media_type == "application/pdf" or response.body.startswith(b"%PDF"):
             await asyncio.to_thread(getattr, page, "title")  # A damaged one is a failure.
         if self._order is not None:
             if is_page:

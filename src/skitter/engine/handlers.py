@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from skitter.content import is_page_type
@@ -57,7 +58,7 @@ class Pages(Consumer):
     def prepare(self, job: Job, outgoing: Request) -> None:
         if job.request.is_link:
             assert outgoing.transfer is not None
-            outgoing.transfer.wants = is_page_type
+            outgoing.transfer.wants = partial(is_page_type, url=outgoing.url)
 
     def must_answer(self, job: Job) -> bool:
         return not job.request.is_link
