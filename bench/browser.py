@@ -140,7 +140,7 @@ class Watched:
             with suppress(psutil.Error):
                 arguments = " ".join(process.cmdline())
                 main = "--remote-debugging-pipe" in arguments and "--type=" not in arguments
-                if main and self._cpu[process] > 0.8:
+                if main and self._cpu[process] > 0.5:
                     return process
         return None
 
@@ -159,7 +159,7 @@ class Watched:
         self.wait()
         if self.child.returncode:
             raise BenchError(f"the crawl ended with status {self.child.returncode}")
-        return complete_pages(site, Run(self.folder, "", 0, 0, 0, 0, 0))
+        return complete_pages(site, Run(self.folder, "", self.started, 0, 0, 0))
 
 
 @contextmanager
@@ -195,7 +195,7 @@ def browser_kills(bench):
         return process
 
     rows = {}
-    with entries(bench, 600) as site:
+    with entries(bench, 300) as site:
         command = command_line(bench, site.pages)
         with watch(bench, command) as crawl:
             for _ in range(3):

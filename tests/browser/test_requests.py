@@ -183,11 +183,12 @@ async def test_a_shells_validators_and_freshness_are_not_trusted(browser, serve)
     assert "new" in await shown(browser, site.url())
 
 
-@pytest.mark.parametrize("target", ["/report", "/moved", "/download", "/empty"])
+@pytest.mark.parametrize("target", ["/report", "/moved", "/download", "/empty", "/untyped"])
 async def test_what_is_not_a_page_comes_as_it_is(browser, serve, target):
     pdf = Reply(b"%PDF-\xff", type="application/pdf")
     attachment = Reply(filled("saved"), headers={"Content-Disposition": "attachment"})
     routes = {"/report": pdf, "/download": attachment, "/empty": Reply(status=204)}
+    routes["/untyped"] = Reply(b"\x00\x01\xff", type=None)
     site = serve(routes | {"/moved": redirect("/report")})
     response = await get(browser, site.url(target))
     final = "/report" if target == "/moved" else target

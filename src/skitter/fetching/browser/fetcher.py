@@ -14,7 +14,7 @@ from skitter import urls
 from skitter.checks import check_count, check_number
 from skitter.errors import FetchError, MissingExtraError
 from skitter.extras import needs_extra
-from skitter.fetching.browser.options import NavigationHook, Options, is_page, no_browser
+from skitter.fetching.browser.options import NavigationHook, Options, no_browser
 from skitter.fetching.http import Http
 from skitter.fetching.proxies import EnvironmentProxies
 from skitter.request import Request, Transfer
@@ -138,7 +138,7 @@ class Browser:
         if request.method == "GET" and request.payload is None and not file:
             return await self.render(request)
         response = await self.fetch_plain(request)
-        if response.body and 200 <= response.status < 300 and is_page(response):
+        if response.body and 200 <= response.status < 300 and "html" in response.media_type:
             return await self.render(request, response)
         return response
 

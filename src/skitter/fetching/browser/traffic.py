@@ -24,7 +24,7 @@ _REDIRECTS = (301, 302, 303, 307, 308)
 _CONTENT = ("document", "script", "xhr", "fetch")
 # The browser's own business, or untrue of what it sends.
 _NOT_SENT = ("if-none-match", "if-modified-since", "accept-encoding", "connection", "host")
-_NOT_REPLAYED = ("content-encoding", "content-length", "transfer-encoding")
+_NOT_REPLAYED = ("content-disposition", "content-encoding", "content-length", "transfer-encoding")
 
 
 class NotAPage(Exception):

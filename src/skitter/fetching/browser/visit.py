@@ -118,7 +118,10 @@ class Visit:
         await self._call_hook(self._options.before_navigation)
         await tab.intercept(traffic.patterns())
         tab.watcher = traffic
-        failure = (await tab.send("Page.navigate", url=self._request.url)).get("errorText")
+        outcome = await tab.send("Page.navigate", url=self._request.url)
+        failure = outcome.get("errorText")
+        if outcome.get("isDownload") and self._request.method == "GET":
+            raise NotAPage
         if failure and self._status < 400:
             raise explain(failure, traffic.url)
         if failure:  # an error status without a page to show
