@@ -89,7 +89,7 @@ class Visit:
             self.traffic.loading = False
 
     def _explain(self, error: Exception) -> Exception:
-        if isinstance(error, SkitterError):
+        if isinstance(error, SkitterError | NotAPage):
             return error
         if isinstance(error, TimeoutError):
             return self._timed_out()
