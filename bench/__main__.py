@@ -20,6 +20,9 @@ import psutil
 from bench import results
 from bench.harness import HERE, SCENARIOS, WORK, Bench, BenchError
 
+#: These take minutes each and gigabytes of disk.
+LONG = ("exports", "frontier")
+
 
 def arguments() -> argparse.Namespace:
     listing = [f"  {name:12} {run.__doc__.splitlines()[0]}" for name, run in SCENARIOS.items()]
@@ -29,7 +32,7 @@ def arguments() -> argparse.Namespace:
         epilog="\n".join(["scenarios:", *listing]),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", help="scenarios to run (default: all)")
+    parser.add_argument("names", nargs="*", help=f"default: all but {' and '.join(LONG)}")
     parser.add_argument("--quick", action="store_true", help="small sizes, to see that it works")
     parser.add_argument("--repeat", type=int, default=1, help="keep the median of this many runs")
     parser.add_argument("--json", type=Path, help="default: results.json in bench/.work")
@@ -63,7 +66,7 @@ def main() -> None:
     setting = {"machine": machine(), "date": str(date.today()), "repeat": args.repeat}
     print(setting["machine"], end="\n\n", flush=True)
     failed = []
-    for name in args.names or SCENARIOS:
+    for name in args.names or [name for name in SCENARIOS if name not in LONG]:
         print(f"{name}:", file=sys.stderr)
         started, tables = time.monotonic(), []
         try:
