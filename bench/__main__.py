@@ -25,7 +25,7 @@ LONG = ("exports", "frontier")
 
 
 def arguments() -> argparse.Namespace:
-    listing = [f"  {name:12} {run.__doc__.splitlines()[0]}" for name, run in SCENARIOS.items()]
+    listing = [f"  {name:15} {run.__doc__.splitlines()[0]}" for name, run in SCENARIOS.items()]
     parser = argparse.ArgumentParser(
         prog="python -m bench",
         description=__doc__,
