@@ -112,6 +112,8 @@ class RobotsDesk(Consumer):
 
     def prepare(self, job: Job, outgoing: Request) -> None:
         outgoing.max_bytes = None  # A limit meant for pages.
+        if (cache := self._engine.parts.cache) is not None and cache.shared:
+            outgoing.headers = None  # One caller's headers must not shape the rules for all.
 
     async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
         agent = self._politeness.robots_agent

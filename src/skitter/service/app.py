@@ -40,6 +40,7 @@ async def application(service: Service) -> AsyncIterator[ASGIApp]:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         responses={"default": {"model": Refused, "description": "A refusal or a failure."}},
     )
     for kind in (Refusal, RequestValidationError, HTTPException):

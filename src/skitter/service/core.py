@@ -19,6 +19,7 @@ from skitter.service.webhooks import Webhooks
 from skitter.storage.sql.backend import SqlStorage
 
 _UPKEEP_SECONDS = 0.5
+_LAST_WRITE_SECONDS = 2
 
 
 class Service:
@@ -40,17 +41,15 @@ class Service:
         hooks = Webhooks(commons, books, self.callers)
         self.jobs = Jobs(commons, books, self.artifacts, hooks, limits)
         self._drained_by: float | None = None
-        self._draining = asyncio.Event()
 
     @property
     def is_draining(self) -> bool:
-        return self._draining.is_set()
+        return self._drained_by is not None
 
     def drain(self) -> None:
         """Take no more work, and let what is in flight finish."""
         if self._drained_by is None:
             self._drained_by = asyncio.get_running_loop().time() + self.limits.drain_timeout
-        self._draining.set()
         self.jobs.drain()
 
     @asynccontextmanager
@@ -67,10 +66,13 @@ class Service:
                 yield self
             finally:
                 self.drain()
-                await upkeep
+                upkeep.cancel()
+                await asyncio.wait([upkeep])
                 assert self._drained_by is not None
                 await self.jobs.close(max(0, self._drained_by - asyncio.get_running_loop().time()))
-                await self.books.settle_credits(self.callers.by_name.values())
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_LAST_WRITE_SECONDS):
+                        await self.books.settle_credits(self.callers.by_name.values())
 
     async def _keep_up(self) -> None:
         is_failing = False
@@ -84,5 +86,4 @@ class Service:
                 if not is_failing:
                     logger.error("jobs cannot be tended; trying again", exc_info=error)
                 is_failing = True
-            with suppress(TimeoutError):
-                await asyncio.wait_for(self._draining.wait(), _UPKEEP_SECONDS)
+            await asyncio.sleep(_UPKEEP_SECONDS)

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from skitter.service.core import Service
 from skitter.service.refusals import Refusal, as_refusal
 
-_BODY_SECONDS = 30
+_BODY_SECONDS = _SPARE_SECONDS = 30
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
     "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -33,6 +33,7 @@ class _Exchange:
         self._receive, self._send = receive, send
         self._body: bytes | None = None
         self._is_answered = False
+        self._deadline: asyncio.Timeout | None = None
 
     async def read_body(self, declared: bytes, most: int) -> bool:
         """False if the caller has left."""
@@ -53,8 +54,11 @@ class _Exchange:
             raise Refusal(408, "TIMEOUT", f"no whole body within {_BODY_SECONDS} s") from None
         raise Refusal(413, "TOO_LARGE", f"a body can have at most {most} bytes")
 
-    async def run(self, app: ASGIApp, scope: Scope) -> None:
-        """A caller that leaves cancels its request, which stops all work on it."""
+    async def run(self, app: ASGIApp, scope: Scope, seconds: float) -> None:
+        """A caller that leaves cancels its request, which stops all work on it.
+
+        The answer must begin within `seconds`, also while the storage is away.
+        """
         own = asyncio.current_task()
         assert own is not None
         has_left = False
@@ -68,11 +72,15 @@ class _Exchange:
 
         watcher = asyncio.create_task(watch())
         try:
-            await app(scope, self.receive, self.send)
+            async with asyncio.timeout(seconds) as self._deadline:
+                await app(scope, self.receive, self.send)
+        except TimeoutError:
+            raise Refusal(503, "BUSY", f"no answer within {seconds:g} s", 5) from None
         except asyncio.CancelledError:
             if not has_left or own.uncancel():
                 raise
         finally:
+            self._deadline = None
             watcher.cancel()
 
     async def receive(self) -> Message:
@@ -84,6 +92,8 @@ class _Exchange:
     async def send(self, message: Message) -> None:
         if message["type"] == "http.response.start":
             self.status = message["status"]
+            if self._deadline is not None and not self._deadline.expired():
+                self._deadline.reschedule(None)
             message["headers"] = [*message.get("headers", ()), *_HEADERS]
         elif not message.get("more_body"):
             self._is_answered = True
@@ -137,7 +147,8 @@ class Gate:
         with (service.work if is_work else service.reads).admit(caller, time.monotonic()):
             declared = headers.get(b"content-length", b"")
             if await exchange.read_body(declared, service.limits.max_body_bytes):
-                await exchange.run(self._app, scope)
+                seconds = _SPARE_SECONDS + is_work * service.limits.max_timeout
+                await exchange.run(self._app, scope, seconds)
 
 
 def _shutting_down() -> Refusal:
