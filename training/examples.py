@@ -10,8 +10,8 @@ import numpy as np
 import turbohtml
 
 from skitter.content.main.features import title_of
-from skitter.content.main.lexicon import Labels, labels_of
-from skitter.content.main.markup import drop_chrome
+from skitter.content.main.labels import Labels, labels_of
+from skitter.content.main.markup import without_chrome
 from skitter.content.main.outline import Block, Outline, outline_of
 
 FOLDS = 5
@@ -48,8 +48,7 @@ def examples_of(pages: list[dict]) -> list[Example]:
         body = document.find("body")
         if body is None or not page["text"].strip():
             continue
-        drop_chrome(body)
-        outline = outline_of(body)
+        outline = outline_of(without_chrome(body))
         if not outline.blocks:
             continue
         words = [words_in(block) for block in outline.blocks]

@@ -10,21 +10,21 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from skitter.content.main.features import features_of
-from skitter.content.main.lexicon import DECAY, SHAPES, Lexicon, names_in, shape_of, words_of
+from skitter.content.main.lexicon import DECAY, PAGE_TYPES, SHAPES, Lexicon, shape_of, words_of
 from training.examples import FOLDS, Example, fold_of
 
-PAGE_TYPES = ("article", "collection", "forum", "listing", "product", "service")
 # A name or word must be used on this many hosts, so that the model knows no site by heart.
 NAME_HOSTS = 10
 WORD_HOSTS = 30
-PENALTY = 50
-LEAF_STEP = 0.008
-TREES = 110
+PAGE_NAMES = 250
+PENALTY = 70
+LEAF_STEP = 0.012
+TREES = 80
 BOOSTING = {
     "objective": "cross_entropy",
     "boost_from_average": False,
-    "num_leaves": 20,
-    "learning_rate": 0.08,
+    "num_leaves": 12,
+    "learning_rate": 0.13,
     "min_data_in_leaf": 200,
     "feature_fraction": 0.4,
     "lambda_l2": 100,
@@ -51,32 +51,27 @@ class Terms:
     """The examples as sparse matrices, whose product with the weights is `Lexicon.guess`."""
 
     def __init__(self, examples: list[Example]) -> None:
-        box_names = [[names_in(label) for label in e.labels.boxes] for e in examples]
-        block_names = [[names_in(label) for label in e.labels.blocks] for e in examples]
+        box_names = [[label.split() for label in e.labels.boxes] for e in examples]
+        block_names = [[label.split() for label in e.labels.blocks] for e in examples]
         words = [[words_of(block) for block in e.outline.blocks] for e in examples]
         page_names = [[set().union(*a, *b)] for a, b in zip(box_names, block_names, strict=True)]
-        self.vocabularies = {
-            "box_names": common(examples, box_names, NAME_HOSTS),
-            "block_names": common(examples, block_names, NAME_HOSTS),
-            "words": common(examples, words, WORD_HOSTS),
-        }
-        boxes, blocks, starts = (
-            matrix(pages, vocabulary)
-            for pages, vocabulary in zip(
-                (box_names, block_names, words), self.vocabularies.values(), strict=True
-            )
+        names, starts = (
+            common(examples, page_names, NAME_HOSTS),
+            common(examples, words, WORD_HOSTS),
         )
+        self.vocabularies = {"names": names, "words": starts}
         shapes = [shape_of(block) for e in examples for block in e.outline.blocks]
         # Doubled, so that these few, well-attested weights are penalised less.
         shape_columns = 2 * sparse.identity(SHAPES, format="csr")[shapes]
-        inherited = sparse.block_diag([ancestry(e) for e in examples], format="csr") @ boxes
-        self.blocks = sparse.hstack([inherited, blocks, starts, shape_columns], format="csr")
+        ancestors = sparse.block_diag([ancestry(e) for e in examples], format="csr")
+        named = ancestors @ matrix(box_names, names) + matrix(block_names, names)
+        self.blocks = sparse.hstack([named, matrix(words, starts), shape_columns], format="csr")
         self.counts = [len(e.targets) for e in examples]
         self.targets = np.concatenate([e.targets for e in examples])
         self.weights = np.concatenate([e.weights for e in examples])
 
-        self.page_vocabulary = known = common(examples, page_names, 2 * NAME_HOSTS)
-        self.pages = matrix([[names & known.keys()] for [names] in page_names], known)
+        self.page_vocabulary = common(examples, page_names, 2 * NAME_HOSTS)
+        self.pages = matrix(page_names, self.page_vocabulary).sign()
         self.types = np.array([[e.page_type == kind for kind in PAGE_TYPES] for e in examples])
 
     def fit(self, pages: np.ndarray) -> dict:
@@ -89,10 +84,19 @@ class Terms:
             for part, vocabulary in self.vocabularies.items()
         }
         lexicon["shapes"] = [2 * weight for weight in remaining]
-        by_type = [regress(self.pages[pages], is_type, 1, 0.1) for is_type in self.types[pages].T]
-        by_name = np.transpose(by_type).round(1).tolist()
-        lexicon["page_names"] = dict(zip(self.page_vocabulary, by_name, strict=True))
+        lexicon["page_names"] = self._fit_page_types(pages)
         return lexicon
+
+    def _fit_page_types(self, pages: np.ndarray) -> dict[str, list[float]]:
+        def by_name(present: sparse.csr_matrix) -> np.ndarray:
+            rows = sparse.diags(np.maximum(present.getnnz(axis=1), 1) ** -0.5) @ present
+            return np.transpose([regress(rows, is_type, 1, 0.2) for is_type in self.types[pages].T])
+
+        # Only the most telling names are worth their time.
+        telling = np.sort(np.argsort(-abs(by_name(self.pages[pages])).max(axis=1))[:PAGE_NAMES])
+        names = np.array(list(self.page_vocabulary))[telling].tolist()
+        weights = by_name(self.pages[pages][:, telling]).round(1).tolist()
+        return dict(zip(names, weights, strict=True))
 
 
 def common(examples: list[Example], pages: list[list], hosts: int) -> dict[str, int]:

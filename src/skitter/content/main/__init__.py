@@ -4,8 +4,8 @@ from turbohtml import Document, Element
 
 from skitter.content.main.choice import choose
 from skitter.content.main.features import title_of
-from skitter.content.main.lexicon import labels_of
-from skitter.content.main.markup import drop_chrome, manual_text
+from skitter.content.main.labels import labels_of
+from skitter.content.main.markup import manual_text, without_chrome
 from skitter.content.main.model import Model, trained_model
 from skitter.content.main.outline import outline_of
 from skitter.content.main.prune import prune
@@ -23,10 +23,10 @@ def keep_main_content(document: Document, model: Model | None = None) -> Element
         return document.find("noframes") or Element("body")
     if (text := manual_text(body)) is not None:
         return text
-    drop_chrome(body)
-    outline = outline_of(body)
+    root = without_chrome(body)
+    outline = outline_of(root)
     if not outline.blocks:
-        return body
+        return root
     labels = labels_of(outline)
     title = title_of(outline, document)
     chances = (model or trained_model()).chances(outline, labels, title)

@@ -11,13 +11,14 @@ from operator import mul
 
 from turbohtml import Document
 
-from skitter.content.main.lexicon import Guess, Labels
+from skitter.content.main.labels import BEFORE_ID, Labels
+from skitter.content.main.lexicon import Guess
 from skitter.content.main.outline import Outline
 
 Row = tuple[float, ...]
 
 # Below this share of the page's typical chance, a block is not worth a second look.
-_HOPELESS = 0.12
+_HOPELESS = 0.2
 _NEARBY = 5
 _TAG_ORDER = {
     "p": 0, "": 1, "ul": 2, "ol": 2, "dl": 3, "table": 3, "pre": 4, "blockquote": 4,
@@ -61,7 +62,7 @@ def title_of(outline: Outline, document: Document) -> int:
 def features_of(outline: Outline, labels: Labels, guess: Guess, title: int) -> Features:
     blocks = outline.blocks
     texts = [block.text for block in blocks]
-    sizes = list(map(len, texts))
+    sizes = [block.size for block in blocks]
     chances = [1 / (1 + exp(-odds)) if odds > -20 else 1e-9 for odds in guess.odds]
     masses = list(map(mul, sizes, chances))
     size_before = [0, *accumulate(sizes)]
@@ -70,13 +71,12 @@ def features_of(outline: Outline, labels: Labels, guess: Guess, title: int) -> F
     typical = sum(map(mul, masses, chances)) / mass
 
     # Blocks that are styled alike, such as the posts of a thread, tend to share their fate.
-    box_styles = [label.partition("\t")[0] for label in labels.boxes]
     families: dict[tuple[str, str], list[float]] = {}
     family_of = []
     direct = [0.0] * len(outline.boxes)
     for block, label, size, weight in zip(blocks, labels.blocks, sizes, masses, strict=True):
         direct[block.box] += weight
-        family = families.setdefault((label.partition("\t")[0], box_styles[block.box]), [0, 0, 0])
+        family = families.setdefault((label, labels.boxes[block.box]), [0, 0, 0])
         family[0] += 1
         family[1] += size
         family[2] += weight
@@ -92,7 +92,6 @@ def features_of(outline: Outline, labels: Labels, guess: Guess, title: int) -> F
             continue
         block = blocks[at]
         members, family_size, family_mass = family_of[at]
-        start = at - _NEARBY if at > _NEARBY else 0
         end = at + _NEARBY + 1 if at + _NEARBY < count else count
         mass_here, size_here = mass_before[at], size_before[at]
         rows[at] = (
@@ -101,60 +100,61 @@ def features_of(outline: Outline, labels: Labels, guess: Guess, title: int) -> F
             sizes[at],
             block.linked / sizes[at],
             _TAG_ORDER.get(block.tag, 12),
-            guess.by_name[at],
-            guess.by_words[at],
             copies[block.text] * (1 if first_copy[block.text] == at else -1),
             members,
             family_mass / mass,
             family_mass / family_size,
-            (mass_here - mass_before[start]) / (size_here - size_before[start] + 1),
             (mass_before[end] - mass_before[at + 1]) / (size_before[end] - size_before[at + 1] + 1),
             mass_here / mass,
             mass_here - title_mass,
             size_here - title_size - (mass_here - title_mass),
         )
     totals = _Totals(size_before, mass_before, direct, title)
-    has_main = any(box.tag == "main" for box in outline.boxes)
-    page = (mass, mass / size_before[-1], typical, count, max(direct) / mass, has_main)
-    boxes = _box_rows(outline, labels, box_styles, totals, {blocks[at].box for at in rows})
+    page = (
+        mass,
+        mass / size_before[-1],
+        typical,
+        count,
+        max(direct) / mass,
+        max(sizes) / size_before[-1],
+        sum([block.linked for block in blocks]) / size_before[-1],
+        outline.boxes[0].tag == "body",
+        title < 0,
+    )
+    boxes = _box_rows(outline, labels, totals, {blocks[at].box for at in rows})
     return Features((*page, *guess.page_types), boxes, rows)
 
 
 def _box_rows(
-    outline: Outline, labels: Labels, styles: list[str], totals: _Totals, wanted: set[int]
+    outline: Outline, labels: Labels, totals: _Totals, wanted: set[int]
 ) -> dict[int, Row]:
-    """Describe a box by three around it.
-
-    Its group is the nearest with several blocks, its trunk the nearest with most of the page's
-    mass, and its branch the child of that trunk.
+    """Describe each box by its trunk, the nearest box with most of the mass, and by its branch,
+    the child of the trunk that it is in.
     """
     boxes, size, mass = outline.boxes, totals.size, totals.mass
     total = mass[-1]
     core = boxes[totals.direct.index(max(totals.direct))]
-    twins = Counter(zip([box.parent for box in boxes], styles, strict=True))
+    twins = Counter(zip([box.parent for box in boxes], labels.boxes, strict=True))
     root = boxes[0]
-    inherited = [(root, root, root, 0, 0, False, False)]
-    for box, style, label in zip(boxes[1:], styles[1:], labels.boxes[1:], strict=True):
-        group, trunk, branch, depth, repeats, in_main, aside = inherited[box.parent]
-        if box.end - box.start > 1:
-            group = box
-            if twins[box.parent, style] > repeats:
-                repeats = twins[box.parent, style]
+    inherited = [(root, root, 0, 0, root.tag != "body", False)]
+    for box, label in zip(boxes[1:], labels.boxes[1:], strict=True):
+        trunk, branch, depth, repeats, in_main, aside = inherited[box.parent]
+        if twins[box.parent, label] > repeats:
+            repeats = twins[box.parent, label]
         if mass[box.end] - mass[box.start] > total / 2:
             trunk = branch = box
         else:
             depth += 1
             if depth == 1:
                 branch = box
-        in_main = in_main or box.tag == "main" or " main " in label
+        in_main = in_main or box.tag == "main" or f" main{BEFORE_ID}" in label
         aside = aside or box.tag in ("aside", "header", "form")
-        inherited.append((group, trunk, branch, depth, repeats, in_main, aside))
+        inherited.append((trunk, branch, depth, repeats, in_main, aside))
 
     rows: dict[int, Row] = {}
     for index in wanted:
         box = boxes[index]
-        group, trunk, branch, depth, repeats, in_main, aside = inherited[index]
-        group_mass = mass[group.end] - mass[group.start]
+        trunk, branch, depth, repeats, in_main, aside = inherited[index]
         branch_mass = mass[branch.end] - mass[branch.start]
         branch_size = size[branch.end] - size[branch.start]
         trunk_mass = mass[trunk.end] - mass[trunk.start]
@@ -165,8 +165,6 @@ def _box_rows(
             in_main,
             aside,
             max(box.start - core.end + 1, 0) or min(box.end - core.start - 1, 0),
-            group_mass / (size[group.end] - size[group.start]),
-            group_mass / total,
             branch_mass / branch_size,
             branch.end - branch.start,
             branch_size / (branch.end - branch.start),

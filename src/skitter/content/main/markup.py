@@ -1,81 +1,113 @@
 """What a page's markup says outright about its content, before anything is scored."""
 
+from itertools import islice
+
 from turbohtml import Element
+
+from skitter.content.main.outline import ancestors_of
 
 _NEVER_TEXT = 'script:not([type^="math/tex"]), style, template, svg, iframe, object, select'
 _CHROME_TAGS = ("nav", "footer", "dialog", "button", "textarea", "video", "audio", "canvas")
-_CHROME_ROLES = "[role=navigation], [role=contentinfo], [role=dialog], [role=alertdialog]"
+_CHROME_ROLES = ("navigation", "contentinfo", "dialog", "alertdialog")
+_BELIEVABLE = 200  # words
 _MAIN = "main, [role=main]"
 
 # Where documentation generators put the text of a page, and nothing else.
 _MANUAL = ", ".join(
     [
-        "div.body[role=main], div.document[role=main], article.bd-article",  # Sphinx
-        "article#furo-main-content",
-        "article.md-content__inner",  # Material for MkDocs
-        "div.theme-doc-markdown",  # Docusaurus
-        "main > div.vp-doc",  # VitePress
-        "div#mdbook-content > main, div.page > div#content > main",  # mdBook
-        "body > div.navheader",  # DocBook, which marks only what surrounds the text
+        "div.body[role=main], .rst-content > [role=main]",  # Sphinx
+        ".bd-article, #furo-main-content",  # its PyData and Furo themes
+        ".md-content__inner",  # Material for MkDocs
+        ".theme-doc-markdown",  # Docusaurus
+        "main > .vp-doc",  # VitePress
+        "#mdbook-content > main, .page > #content.content > main",  # mdBook
     ]
 )
-_MANUAL_CHROME = (
-    "script:not([type^='math/tex']), style, template, svg, button, nav.md-tags,"
-    "a.md-content__button, aside.md-source-file, form.md-feedback"
-)
+_MANUAL_CHROME = ".md-content__button, .md-source-file, .md-feedback"
 
 
 def manual_text(body: Element) -> Element | None:
     """The pruned text of a page from a documentation generator, or None for any other page."""
-    marked = body.select_one(_MANUAL)
-    if marked is None:
+    text = _between_docbook_bars(body) or _marked_by_generator(body)
+    if text is None:
         return None
-    if marked.has_class("navheader"):
-        footer = body.select_one("body > div.navfooter")
-        parts = [node for node in marked.next_siblings if type(node) is Element]
-        # More than the text and the footer means that a site has put its own frame around them.
-        if footer is None or parts[1:2] != [footer]:
-            return None
-        marked = parts[0]
-    marked.remove(_MANUAL_CHROME)
-    return marked if has_text(marked) else None
+    for element in list(text.iter_elements(("script", "style", "template", "svg", "button"))):
+        if not element.matches('[type^="math/tex"]'):
+            element.extract()
+    if text.has_class("md-content__inner"):
+        text.remove(_MANUAL_CHROME)
+    return text if has_text(text) else None
+
+
+def _marked_by_generator(body: Element) -> Element | None:
+    main = body.select_one(_MAIN)
+    if main is None or main.matches(_MANUAL):
+        return main
+    # Trying these few is much cheaper than matching every element of the page.
+    around = next(main.iter_elements("article"), main)
+    for element in (around, *islice(around.iter_elements("div"), 8)):
+        if element.matches(_MANUAL):
+            return element
+    return None
+
+
+def _between_docbook_bars(body: Element) -> Element | None:
+    """DocBook writes a navigation bar, one element with the text, and another bar."""
+    parts = list(islice((node for node in body if type(node) is Element), 3))
+    if len(parts) == 3 and parts[0].has_class("navheader") and parts[2].has_class("navfooter"):
+        return parts[1]
+    return None
 
 
 def has_text(element: Element) -> bool:
     return next(element.stripped_strings, None) is not None
 
 
-def drop_chrome(body: Element) -> None:
-    """Remove what HTML itself calls navigation or a control, unless the page has nothing else."""
-    body.remove(_NEVER_TEXT)
+def without_chrome(body: Element) -> Element:
+    """The part of the page worth scoring, without what HTML itself calls navigation or a control.
+
+    A page that has nothing else keeps them.
+    """
+    root = _titled_main(body) or body.remove(_NEVER_TEXT)
+    # Chrome around the title or the main element is a missing end tag, or misuse.
+    spared = ancestors_of(root.iter_elements(("h1", "main")))
+    by_role = [e for e in root.select("[role]") if e.attr("role") in _CHROME_ROLES]
     dropped = []
     in_main = []
-    for element in [*body.iter_elements(_CHROME_TAGS), *body.select(_CHROME_ROLES)]:
-        if element.closest("body") is None or _is_content(element):
+    for element in [*root.iter_elements(_CHROME_TAGS), *by_role]:
+        if element in spared or _is_content(element):
             continue
         if element.tag == "nav" and (main := element.closest(_MAIN)):
             in_main.append((main, element))
         dropped.append(element.extract())
     _restore_index(in_main)
-    if not has_text(body):
-        body.extend([element for element in dropped if element.parent is None])
+    if not has_text(root):
+        root.extend([element for element in dropped if element.parent is None])
+    return root
+
+
+def _titled_main(body: Element) -> Element | None:
+    """The main element, if it holds the first title and enough text to be believed."""
+    title = body.find("h1")
+    main = title and title.closest(_MAIN)
+    if main and len(main.remove(_NEVER_TEXT).text.split(None, _BELIEVABLE)) > _BELIEVABLE:
+        return main
+    return None
 
 
 def _is_content(element: Element) -> bool:
-    if element.tag == "button":  # the question that opens an answer
-        return element.closest("h2, h3, h4, h5, dt") is not None or "?" in element.text
-    if element.tag == "footer" and element.closest("blockquote"):  # who is quoted
-        return True
-    # A missing end tag leaves the rest of the page inside.
-    return element.select_one("main, h1") is not None
+    tag = element.tag
+    if tag == "button":  # the question that opens an answer
+        return "?" in element.text or element.closest("h2, h3, h4, h5, dt") is not None
+    return tag == "footer" and element.closest("blockquote") is not None  # who is quoted
 
 
 def _restore_index(navs: list[tuple[Element, Element]]) -> None:
     """Put back a `nav` that is most of the main element: the page is a table of contents."""
     if navs:
         main, nav = max(navs, key=lambda pair: _size(pair[1]))
-        if len(main.text) < 20_000 and _size(nav) > _size(main) and has_text(main):
-            nav.tag = "div"
+        if len(main.text.split(None, _BELIEVABLE)) <= _BELIEVABLE and _size(nav) > _size(main):
+            nav.tag = "div"  # so that nothing later takes it for a menu
             nav.attrs.clear()
             main.append(nav)
 

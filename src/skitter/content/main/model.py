@@ -8,7 +8,8 @@ from typing import Any, Self
 
 from skitter.content.main.features import features_of
 from skitter.content.main.forest import Forest
-from skitter.content.main.lexicon import Labels, Lexicon
+from skitter.content.main.labels import Labels
+from skitter.content.main.lexicon import Lexicon
 from skitter.content.main.outline import Outline
 
 MODEL_FILE = Path(__file__).with_name("model.json")

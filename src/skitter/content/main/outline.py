@@ -1,17 +1,27 @@
 """Cut a tree into blocks of text and the boxes that hold them."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from turbohtml import Element, Node, Text
 
 # Rows, cells and list items are absent, so that a plain table or list is one block.
-_BLOCK_TAGS = (
-    "address", "article", "aside", "blockquote", "center", "details", "dialog", "div", "dl",
-    "fieldset", "figcaption", "figure", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6",
-    "header", "main", "nav", "noscript", "ol", "p", "pre", "section", "table", "ul",
-)  # fmt: skip
-_NO_LINKS = (0, 0)
+_STRUCTURE = (
+    "div, p, ul, section, h2, h3, h1, h4, h5, h6, ol, dl, pre, table, figure, article, aside, "
+    "blockquote, center, details, form, header, main, noscript"
+)
+_BLOCK_TAGS = frozenset(
+    [*_STRUCTURE.split(", "), "li", "dt", "dd", "tr", "td", "th", "figcaption", "summary"]
+)
+# Lists and tables are split only by what suggests that they lay out the page.
+_LAYOUT = "div, section, article, form, h1, h2, h3, h4"
+_SPLIT_BY = {
+    **dict.fromkeys(["p", "h1", "h2", "h3", "h4", "h5", "h6", "pre"], ""),
+    **dict.fromkeys(["ul", "ol", "dl"], _LAYOUT),
+}
+_PROSE_TAGS = frozenset(["p", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "dl", "pre", "table"])
+_SMALL_WORDS = 25
+_PARAGRAPH = 100  # characters from which a `p` is surely prose
 
 
 @dataclass(slots=True, eq=False)
@@ -22,43 +32,50 @@ class Box:
     tag: str
     parent: int  # an index into the boxes; the root is its own parent
     start: int
-    end: int = 0
+    end: int
 
 
 @dataclass(slots=True, eq=False)
 class Block:
-    """An element without blocks inside it, or a run of loose text between two such elements."""
+    """What is kept or dropped as one.
 
-    nodes: Sequence[Node]
-    element: Element | None
-    tag: str  # empty for loose text
+    That is an element with little text or no structure inside it, loose text between two such
+    elements, or a stretch of prose: paragraphs with the headings, lists and code between them.
+    """
+
+    nodes: list[Node]
+    element: Element | None  # the one that names it; None for loose text
+    tag: str
     box: int
-    text: str
-    links: int
-    linked: int  # the characters inside those links
+    text: str  # of a stretch of prose, the first paragraph only
+    size: int  # in characters
+    linked: int  # how many of them are in links
 
 
 @dataclass(slots=True)
 class Outline:
     """Boxes and blocks, both in document order."""
 
-    boxes: list[Box] = field(default_factory=list)
-    blocks: list[Block] = field(default_factory=list)
+    boxes: list[Box]
+    blocks: list[Block]
+    # Pictures and other elements without text, each with its box and the block after it.
+    blanks: list[tuple[Element, int, int]]
 
 
-def squeeze(text: str) -> str:
+def _squeeze(text: str) -> str:
     """Drop the whitespace that indents the source, which would pass for length."""
     text = text.strip()
-    return " ".join(text.split()) if "\n" in text else text
+    return " ".join(text.split()) if "  " in text or "\t" in text else text
 
 
 def outline_of(root: Element) -> Outline:
-    """Walk `root` once, without entering the blocks. Elements without text are left out."""
-    is_box = _block_level(root)
-    links = _links(root, is_box)
-    outline = Outline([Box(root, root.tag, 0, 0)])
-    boxes, blocks = outline.boxes, outline.blocks
+    """Walk `root` once, without entering the blocks."""
+    titled = ancestors_of(title for title in root.iter_elements("h1") if title.text.strip())
+    boxes = [Box(root, root.tag, 0, 0, 0)]
+    blocks: list[Block] = []
+    outline = Outline(boxes, blocks, [])
     at = 0
+    prose = -1  # the block where the current stretch of prose began
     loose: list[Node] = []
     children = iter(root)
     stack: list[Iterator[Node]] = []
@@ -68,76 +85,106 @@ def outline_of(root: Element) -> Outline:
                 if type(node) is Text and (loose or not node.data.isspace()):
                     loose.append(node)
                 continue
-            opens = is_box.get(node)
-            if opens is None:
+            tag = node.tag
+            inner = _SPLIT_BY.get(tag, _STRUCTURE)
+            if tag == "table" and node.select_one("th") and not node.select_one("table"):
+                inner = _LAYOUT
+            opens = inner and node.select_one(inner)
+            if not opens and tag not in _BLOCK_TAGS:
                 loose.append(node)
                 continue
             if loose:
-                _add_loose(blocks, loose, at, links)
+                _add_loose(outline, loose, at)
                 loose = []
-            if opens:
-                boxes.append(Box(node, node.tag, at, len(blocks)))
-                at = len(boxes) - 1
+            text = _text_if_small(node, titled) if opens else _squeeze(node.text)
+            if text is None:
+                boxes.append(Box(node, tag, at, len(blocks), 0))
+                at, prose = len(boxes) - 1, -1
                 stack.append(children)
                 children = iter(node)
                 break
-            if text := squeeze(node.text):
-                count, linked = links.get(node, _NO_LINKS)
-                blocks.append(Block((node,), node, node.tag, at, text, count, linked))
+            if text:
+                if tag == "p" and len(text) >= _PARAGRAPH:
+                    # The latest paragraph stays apart, since the last is often a plea or a credit.
+                    if prose < 0:
+                        prose = len(blocks)
+                    else:
+                        _join(outline, prose)
+                elif tag not in _PROSE_TAGS:
+                    prose = -1
+                blocks.append(Block([node], node, tag, at, text, len(text), 0))
+            else:
+                outline.blanks.append((node, at, len(blocks)))
         else:
             if loose:
-                _add_loose(blocks, loose, at, links)
+                _add_loose(outline, loose, at)
                 loose = []
             box = boxes[at]
             box.end = len(blocks)
             if not stack:
+                _count_links(root, blocks)
                 return outline
-            if box.start == box.end:
-                boxes.pop()
-            at = box.parent
+            at, prose = box.parent, -1
             children = stack.pop()
 
 
-def _block_level(root: Element) -> dict[Node, bool]:
-    """Every block-level element and its ancestors, with whether it has another inside it."""
-    is_box: dict[Node, bool] = {root: True}
-    for element in root.iter_elements(_BLOCK_TAGS):
-        is_box[element] = False
+def _text_if_small(box: Element, titled: set[Node]) -> str | None:
+    """A card, a byline or a menu is judged whole, which halves the work for a page."""
+    if box in titled:
+        return None
+    words = box.text.split(None, _SMALL_WORDS)
+    if len(words) > _SMALL_WORDS or len(text := " ".join(words)) > 8 * _SMALL_WORDS:
+        return None
+    return text
+
+
+def ancestors_of(elements: Iterable[Element]) -> set[Node]:
+    found: set[Node] = set()
+    for element in elements:
         parent = element.parent
-        while parent is not None and not is_box.get(parent):
-            is_box[parent] = True
+        while parent is not None and parent not in found:
+            found.add(parent)
             parent = parent.parent
-    return is_box
+    return found
 
 
-def _links(root: Element, is_box: dict[Node, bool]) -> dict[Node, tuple[int, int]]:
-    """Count the links, and their characters, in each child of a box."""
-    totals: dict[Node, tuple[int, int]] = {}
+def _count_links(root: Element, blocks: list[Block]) -> None:
+    owners = {node: block for block in blocks for node in block.nodes}
     for link in root.iter_elements("a"):
-        if link in is_box or link.attr("href") is None:
-            continue
-        owner: Node = link
-        while (parent := owner.parent) is not None and not is_box.get(parent):
-            owner = parent
-        count, linked = totals.get(owner, _NO_LINKS)
-        totals[owner] = (count + 1, linked + len(squeeze(link.text)))
-    return totals
+        if (size := len(link.text.strip())) and link.attr("href") is not None:
+            node: Node | None = link
+            while node is not None and node not in owners:
+                node = node.parent
+            if node is not None:
+                owners[node].linked += size
 
 
-def _add_loose(
-    blocks: list[Block], nodes: list[Node], box: int, links: dict[Node, tuple[int, int]]
-) -> None:
-    text = first_text = nodes[0].text
-    count, linked = links.get(nodes[0], _NO_LINKS)
-    if len(nodes) > 1:
-        text = "".join([node.text for node in nodes])
-        for node in nodes[1:]:
-            if found := links.get(node):
-                count += found[0]
-                linked += found[1]
-    if squeezed := squeeze(text):
-        first = nodes[0]
-        if type(first) is Element and len(text.rstrip()) <= len(first_text):
-            blocks.append(Block(nodes, first, first.tag, box, squeezed, count, linked))
+def _add_loose(outline: Outline, nodes: list[Node], box: int) -> None:
+    blocks = outline.blocks
+    source, parts, last = "", 0, None
+    for node in nodes:
+        part = node.text
+        source += part
+        if part and not part.isspace():
+            parts += 1
+            last = node
+    if parts:
+        text = _squeeze(source)
+        if parts == 1 and type(last) is Element:
+            blocks.append(Block(nodes, last, last.tag, box, text, len(text), 0))
         else:
-            blocks.append(Block(nodes, None, "", box, squeezed, count, linked))
+            blocks.append(Block(nodes, None, "", box, text, len(text), 0))
+    else:
+        outline.blanks += [(node, box, len(blocks)) for node in nodes if type(node) is Element]
+
+
+def _join(outline: Outline, first: int) -> None:
+    """Make one block of those from `first` on."""
+    blocks, blanks = outline.blocks, outline.blanks
+    stretch = blocks[first]
+    while blanks and blanks[-1][2] > first:
+        stretch.nodes.append(blanks.pop()[0])
+    for block in blocks[first + 1 :]:
+        stretch.nodes += block.nodes
+        stretch.size += block.size
+    del blocks[first + 1 :]

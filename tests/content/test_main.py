@@ -1,0 +1,177 @@
+from pathlib import Path
+
+import pytest
+import turbohtml
+from hypothesis import given
+from hypothesis import strategies as st
+
+from skitter.content.main import keep_main_content
+from tests.conftest import missing
+
+SENTENCES = [
+    "The wheel turns quickly when the river is high, and the grain is then finished by noon.",
+    "Two people can clear the channel in a morning, provided that the weather stays dry.",
+    "Work the tallow into each bearing until it shows, then write the date on the beam.",
+    "Keep the trial batch apart from the rest, since it may contain grit from the stones.",
+]
+LINKS = "".join(f'<li><a href="/{n}">Chapter number {n}</a></li>' for n in range(12))
+ABOVE = '<header class="site-header"><nav><a href="/">Front desk</a></nav></header>'
+BELOW = (
+    '<div class="sidebar"><h3>Elsewhere</h3><ul><li><a href="/a">Orchard diary</a></li></ul></div>'
+    "<footer><p>All rights reserved.</p></footer>"
+    '<div id="cookie-banner"><p>We use cookies to improve your experience of this site. By going '
+    "on you agree to their use, as our privacy policy describes at length.</p></div>"
+)
+FRAME = ["Front desk", "Elsewhere", "Orchard diary", "All rights reserved", "We use cookies"]
+
+
+def prose(name, count=3):
+    return "".join(
+        f"<p>{name} {n}. {SENTENCES[n % 4]} {SENTENCES[(n + 1) % 4]}</p>" for n in range(count)
+    )
+
+
+def markdown(html):
+    return keep_main_content(turbohtml.parse(html)).to_markdown()
+
+
+def framed(content):
+    """The Markdown of `content` inside a site's frame, all of which must go."""
+    text = markdown(f"<title>Mill</title>{ABOVE}{content}{BELOW}")
+    assert [part for part in FRAME if part in text] == []
+    return text
+
+
+@pytest.mark.parametrize("wrapper", ["main", "article", "div", "section"])
+@pytest.mark.parametrize("paragraphs", [1, 3, 30])
+def test_an_article_keeps_its_title_and_loses_the_frame(wrapper, paragraphs):
+    text = framed(f"<{wrapper}><h1>Running the mill</h1>{prose('Step', paragraphs)}</{wrapper}>")
+    assert text.startswith("# Running the mill")
+    assert all(f"Step {n}" in text for n in range(paragraphs))
+
+
+def test_an_article_split_over_sibling_blocks_keeps_them_all():
+    parts = "".join(
+        f'<div class="block"><div class="text"><h2>Job {n}</h2>{prose(f"Part{n}", 2)}</div></div>'
+        for n in range(4)
+    )
+    text = framed(f'<div class="page"><h1>Four jobs</h1>{parts}</div>')
+    assert all(f"## Job {n}" in text and f"Part{n} 1" in text for n in range(4))
+
+
+@pytest.mark.parametrize("own_boxes", [False, True])
+@pytest.mark.parametrize(
+    ("middle", "expected"),
+    [
+        ("<pre>x = 1</pre>", "x = 1"),
+        ('<div class="highlight"><pre>x = 1</pre></div>', "x = 1"),
+        ("<table><tr><th>Crop<tr><td>Quince</table>", "Quince"),
+        ("<dl><dt>gate<dd>open</dl>", "gate"),
+        ("<h2>Usage</h2>", "## Usage"),
+        ('<h2 id="cookies">Cookies</h2>', "## Cookies"),
+        ("<h3><button>Is it loud?</button></h3>", "Is it loud?"),
+        ('<img src="/weir.jpg" alt="Weir">', "/weir.jpg"),
+        ('<figure><img src="/weir.jpg"><figcaption>The weir</figcaption></figure>', "/weir.jpg"),
+        ("<div><math><mi>velocity</mi></math></div>", "velocity"),
+    ],
+)
+def test_nothing_is_dropped_from_the_middle(middle, expected, own_boxes):
+    before, after = prose("Before"), prose("After")
+    if own_boxes:
+        before, after = f"<div>{before}</div>", f"<div>{after}</div>"
+    assert expected in framed(f"<div><h1>Manual</h1>{before}{middle}{after}</div>")
+
+
+def test_tex_scripts_stay_and_other_scripts_go():
+    html = f'<p>So <script type="math/tex">a^2</script><script>track()</script>.</p>{prose("A")}'
+    content = keep_main_content(turbohtml.parse(html))
+    assert [script.text for script in content.select("script")] == ["a^2"]
+
+
+@pytest.mark.parametrize(
+    "index", ["<ul>{}</ul>", "<div><ul>{}</ul></div>", "<nav><ol>{}</ol></nav>"]
+)
+def test_a_table_of_contents_is_the_content(index):
+    text = framed(f"<main><h1>Contents</h1><p>Start here.</p>{index.format(LINKS)}</main>")
+    assert "Start here." in text
+    assert text.count("Chapter number") == 12
+
+
+def test_a_tiny_page_keeps_its_text():
+    text = framed('<h1>Entry</h1><p>Moved.</p><a href="/a">Older</a> <a href="/b">Newer</a>')
+    assert all(word in text for word in ["# Entry", "Moved.", "Older", "Newer"])
+
+
+def test_related_links_and_sharing_go():
+    text = framed(
+        f'<article><h1>Mill</h1>{prose("Step", 8)}<div class="share"><a href="/x">Tweet</a></div>'
+        f'</article><div class="related-posts"><h2>Related</h2><ul>{LINKS}</ul></div>'
+    )
+    assert "Step 7" in text
+    assert "Tweet" not in text
+    assert "Chapter number" not in text
+
+
+def test_a_wrapper_named_after_the_sidebar_is_not_one():
+    assert "Step 2" in framed(f'<div class="has-sidebar"><h1>Mill</h1>{prose("Step")}</div>')
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        '<div class="related">Up</div><div class="body" role="main">{}</div>',
+        '<div class="navheader">Up</div><div class="sect1">{}</div><div class="navfooter">Up</div>',
+        '<main><div>Up</div><article class="md-content__inner">{}</article></main>',
+        '<main><article><nav>Up</nav><div class="theme-doc-markdown">{}</div></article></main>',
+    ],
+)
+def test_a_generated_manual_is_kept_whole(page):
+    text = markdown(
+        page.format('<h1>API</h1><div class="sidebar">Aside</div><button>Copy</button>')
+    )
+    assert text.split() == ["#", "API", "Aside"]
+
+
+@pytest.mark.parametrize("manual", ["python3.11", "postgresql-doc-15"])
+def test_real_manuals_keep_all_their_code(manual):
+    files = sorted(Path("/usr/share/doc", manual, "html").rglob("*.html"))[::40]
+    if not files:
+        missing(f"Debian's {manual} manual is not installed")
+    for file in files:
+        document = turbohtml.parse(file.read_bytes())
+        code = [block.text for block in document.select("pre")]
+        content = keep_main_content(document)
+        assert [block.text for block in content.select("pre")] == code
+        assert content.select(".navheader, .navfooter, .sphinxsidebar") == []
+
+
+@pytest.mark.parametrize("html", ["", "<p> </p>", "<frameset><frame src=a></frameset>"])
+def test_a_page_without_text_is_empty(html):
+    assert markdown(html).strip() == ""
+
+
+WRAPPERS = [
+    "div", "p", "nav", "footer", "main", "aside", "h1", "ul", "li", "a href=/", "button", "span",
+    "div class=sidebar", "div id=cookie", "div role=navigation", "div class=body role=main",
+]  # fmt: skip
+TREES = st.recursive(
+    st.sampled_from(["", " ", "word", "<img src=a>", *SENTENCES]),
+    lambda inner: st.builds(
+        lambda tag, parts: f"<{tag}>{''.join(parts)}</{tag.split()[0]}>",
+        st.sampled_from(WRAPPERS),
+        st.lists(inner, max_size=4),
+    ),
+    max_leaves=25,
+)
+
+
+@given(st.lists(TREES, max_size=4).map("".join))
+def test_a_page_with_text_never_comes_back_empty(html):
+    document = turbohtml.parse(html)
+    had_text = bool(document.text.strip())
+    assert bool(keep_main_content(document).text.strip()) == had_text
+
+
+@pytest.mark.parametrize("unit", ["<div>", "<nav>", "<span>", "<p>word</p>", "<a href=/>word</a> "])
+def test_huge_trees(unit):
+    assert "word" in keep_main_content(turbohtml.parse(unit * 100_000 + "word")).text
