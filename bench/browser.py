@@ -39,9 +39,11 @@ def entries(bench: Bench, count: int, *, one_shell_in: int = 1) -> Iterator[Site
     (root / "app.js").write_text(APP)
     (root / "style.css").write_text("main { max-width: 40em; margin: auto }")
     for number in range(count):
-        paragraphs = "".join(f"<p>{' '.join(words.choices(WORDS, k=80))}.</p>" for _ in range(20))
+        *texts, last = (" ".join(words.choices(WORDS, k=80)) for _ in range(20))
+        paragraphs = "".join(f"<p>{text}.</p>" for text in texts)
+        paragraphs += f'<p id="end">{last}. {last_words(number)}</p>'
         images = "".join(f'<img src="/{number}-{image}.png" alt="">' for image in range(3))
-        html = f'<h1>Entry {number}</h1>{images}{paragraphs}<p id="end">{last_words(number)}</p>'
+        html = f"<h1>Entry {number}</h1>{images}{paragraphs}"
         if is_shell := number % one_shell_in == 0:
             (root / f"{number}.json").write_text(json.dumps({"html": html}))
         page = PAGE.format(number=number, content="" if is_shell else html)

@@ -5,6 +5,7 @@ own, so a caller can be cancelled at any point without leaking a tab.
 """
 
 import asyncio
+import gc
 import logging
 from collections.abc import Coroutine
 from dataclasses import dataclass
@@ -27,7 +28,8 @@ _OPEN_TIMEOUT = 30
 _RESET_TIMEOUT = 5
 _CLOSE_TIMEOUT = 10
 _UPKEEP_INTERVAL = 2
-_MAX_PAGES_PER_TAB = 200
+# Playwright keeps a record of every request until its tab closes.
+_MAX_PAGES_PER_TAB = 100
 _MAX_SESSIONS = 1000
 _MACHINE_FULL = 90
 # Recycling a browser that has only just started would free nothing.
@@ -273,7 +275,13 @@ class Pool:
         self._browsers.remove(browser)
         for key in [key for key, each in self._profiles.items() if each.chromium is browser]:
             self._retire_profile(key)
-        self._spawn(browser.close())
+        self._spawn(self._dispose(browser))
+
+    async def _dispose(self, browser: Chromium) -> None:
+        await browser.close()
+        if not self._closed:
+            # Playwright's objects form cycles, and are old enough that Python seldom looks at them.
+            gc.collect()
 
     async def _keep_up(self) -> None:
         options = self._options

@@ -12,6 +12,8 @@ from playwright.async_api import BrowserContext, CDPSession, Error, Frame, Page,
 SCRIPT = files(__package__).joinpath("page.js").read_text("utf-8")
 _API = "window[Symbol.for('skitter')]"
 _BLANK_AFTER = 1.0
+# Left alone, a renderer holds on to dozens of past pages before it collects them.
+_COLLECT_EVERY = 10
 # Calls whose effect lasts beyond a navigation. A tab on which one was made is not used again.
 _LASTING_CALLS = (
     "add_init_script",
@@ -153,6 +155,8 @@ class Tab:
         storage, _ = await asyncio.gather(
             self.call(None, "leave"), self.send("Page.resetNavigationHistory")
         )
+        if self.pages % _COLLECT_EVERY == 0:
+            await self.send("HeapProfiler.collectGarbage")
         return storage
 
     def park(self) -> None:
