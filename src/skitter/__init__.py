@@ -20,6 +20,7 @@ from skitter.concurrency import (
 )
 from skitter.content import Chunk, ContentOptions, Node, Page, Relevance, Schema, Submission, Table
 from skitter.crawler import Crawler, Result, Run, fetch, fetch_many, list_runs, open_run, stream
+from skitter.crawler.workers import run_workers
 from skitter.engine.monitor import HostSnapshot, Snapshot, Statistics
 from skitter.engine.plan import FetchOptions
 from skitter.engine.settle import Retry
@@ -168,6 +169,7 @@ __all__ = [
     "list_runs",
     "open_run",
     "parse_value",
+    "run_workers",
     "serialize_value",
     "stream",
 ]

@@ -2,6 +2,9 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -12,6 +15,7 @@ from skitter.cli.options import Bounds, Content, Network, Quiet, Starts, Storage
 from skitter.cli.outputs import FileOutput, Output, StreamOutput, UrlOutput
 from skitter.cli.progress import progress_display
 from skitter.crawler.running import RunOptions
+from skitter.crawler.workers import lead
 from skitter.storage.export import format_of, required_fields
 from skitter.storage.sql.backend import DEFAULT_FOLDER
 
@@ -43,22 +47,25 @@ def crawl(
         str | None, typer.Option(help="Name the crawl, instead of knowing it by its options.")
     ] = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Start over.")] = False,
+    workers: Annotated[
+        int, typer.Option(metavar="N", min=1, help="Processes on this machine.")
+    ] = 1,
     quiet: Quiet = False,
 ) -> None:
     """Crawl a site. Run it again to resume, or to fetch only what has changed."""
     with process.checking_usage():
         shown = content.shown_fields()
-        reader = content.reader([*shown, *required_fields(format_of(output))])
+        read = [*shown, *required_fields(format_of(output))]
         if content.llm is not None:
             shown.append("tokens")
-        scorer = None if best_first is None else skitter.Relevance(best_first)
         kind = StreamOutput if output == "-" else FileOutput
         job = _Job(
-            skitter.PageRouter(reader, scorer=scorer),
+            partial(_page_router, content, read, best_first),
             network,
             storage,
             kind(output, shown, changed_only=changed_only),
             quiet=quiet,
+            workers=workers,
         )
         call: RunOptions = {**bounds.call(), "options": network.options(content.options())}  # type: ignore[typeddict-item]
         call |= {"name": name, "fresh": fresh, "recrawl": True}
@@ -69,26 +76,57 @@ def crawl(
 def map_site(starts: Starts, bounds: Bounds, network: Network, quiet: Quiet = False) -> None:
     """List a site's pages, found through its sitemaps and links."""
     with process.checking_usage():
-        router = skitter.PageRouter(skitter.PageReader(["url"]))
+        router = partial(skitter.PageRouter, skitter.PageReader(["url"]))
         job = _Job(router, network, skitter.MemoryStorage(), UrlOutput("-", ["url"]), quiet=quiet)
         call: RunOptions = {**bounds.call(), "options": network.options()}  # type: ignore[typeddict-item]
     process.run(lambda: job.run(starts, call))
 
 
+def _page_router(content: Content, fields: list[str], best_first: str | None) -> skitter.Router:
+    reader = content.reader(fields)
+    scorer = None if best_first is None else skitter.Relevance(best_first)
+    return skitter.PageRouter(reader, scorer=scorer)
+
+
+class _Equipment:
+    """A crawler with its fetcher. Each worker builds its own from the same arguments."""
+
+    def __init__(
+        self,
+        make_router: Callable[[], skitter.Router],
+        network: Network,
+        storage: str | skitter.StorageBackend,
+    ) -> None:
+        router, self._fetcher = make_router(), network.fetcher()
+        self.crawler = skitter.Crawler(
+            router, **network.collaborators() | {"fetcher": self._fetcher, "storage": storage}
+        )
+
+    @asynccontextmanager
+    async def opened(self) -> AsyncIterator[skitter.Crawler]:
+        async with self._fetcher, self.crawler:
+            yield self.crawler
+
+
+def _open_crawler(make: Callable[[], _Equipment]) -> AbstractAsyncContextManager[skitter.Crawler]:
+    return make().opened()
+
+
 class _Job:
     def __init__(
         self,
-        router: skitter.Router,
+        make_router: Callable[[], skitter.Router],
         network: Network,
         storage: str | skitter.StorageBackend,
         output: Output,
         *,
         quiet: bool,
+        workers: int = 1,
     ) -> None:
-        self._fetcher = network.fetcher()
-        self._crawler = skitter.Crawler(
-            router, **network.collaborators() | {"fetcher": self._fetcher, "storage": storage}
-        )
+        equip = partial(_Equipment, make_router, network, storage)
+        self._equipment = equip()
+        self._crawler = self._equipment.crawler
+        self._make_crawler, self._workers = partial(_open_crawler, equip), workers
         self._is_kept = isinstance(storage, str)
         self._output = output
         self._quiet = quiet
@@ -96,7 +134,7 @@ class _Job:
 
     async def run(self, starts: Starts, call: RunOptions) -> int:
         began = time.monotonic()
-        async with self._fetcher, self._crawler:
+        async with self._equipment.opened():
             try:
                 with progress_display(
                     quiet=self._quiet, shares_screen=self._output.is_on_screen
@@ -106,9 +144,12 @@ class _Job:
                         "on_start": self._start,
                         "on_end": self._output.finish,
                     }
-                    run = await self._crawler.run(starts, **call)
+                    run = await lead(self._crawler, self._make_crawler, starts, self._workers, call)
             except asyncio.CancelledError:
-                await self._save_interrupted()
+                try:
+                    await self._save_interrupted()
+                except skitter.StorageError as error:
+                    process.say(f"Interrupted; {error}. Run the same command to continue.")
                 raise
             except ValueError as error:
                 process.say(f"skitter: {error}")

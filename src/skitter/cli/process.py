@@ -1,7 +1,6 @@
 """Running a command: the event loop, signals, messages and exit statuses."""
 
 import asyncio
-import gc
 import os
 import signal
 import sys
@@ -12,6 +11,7 @@ from typing import Any, NoReturn
 import typer
 
 from skitter import urls
+from skitter.crawler.own_loop import own_runner
 from skitter.errors import InvalidUrlError, OutputError, SkitterError
 
 FAILED, BAD_USAGE, INTERRUPTED = 1, 2, 130
@@ -63,20 +63,9 @@ def _drop_standard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _new_loop() -> asyncio.AbstractEventLoop:
-    if sys.platform == "win32":
-        return asyncio.new_event_loop()
-    import uvloop
-
-    return uvloop.new_event_loop()
-
-
 def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
     """Exit with the command's status. One Ctrl-C cancels it, and a second exits at once."""
-    # A crawl makes few cycles, and the default thresholds would keep rescanning what is imported.
-    gc.freeze()
-    gc.set_threshold(20_000, 20, 20)
-    with asyncio.Runner(loop_factory=_new_loop) as runner:
+    with own_runner() as runner:
         loop = runner.get_loop()
         task = loop.create_task(command())
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
+from copy import deepcopy
 from typing import Self, Unpack
 
 from skitter.checks import check_number
@@ -44,6 +45,7 @@ from skitter.storage.queue import RequestQueue
 from skitter.storage.sql.backend import MemoryStorage
 
 Urls = str | Request | Source | RequestList
+_MOST_RESUMABLE = 1000
 
 
 class Crawler:
@@ -67,8 +69,10 @@ class Crawler:
         self._runs: list[LiveRun] = []
         #: The tasks' own engines may not exist yet, so an order to end is kept for them.
         self._starting: dict[object, bool | None] = {}
-        self._early: list[tuple[list[Request], bool]] = []
+        self._early: list[tuple[list[str | Request], bool]] = []
         self._earlier: Tally = {}
+        #: By crawl, the part of those totals that its latest run gave.
+        self._resumable: dict[str, Tally] = {}
         self._is_paused = False
 
     async def __aenter__(self) -> Self:
@@ -105,11 +109,16 @@ class Crawler:
 
     async def run(self, requests: Urls | RequestQueue = (), **call: Unpack[RunOptions]) -> Run:
         """Crawl from these requests, or resume the unfinished run of the same crawl."""
+        return await self._run(requests, call, LiveRun)
+
+    async def _run(
+        self, requests: Urls | RequestQueue, call: RunOptions, kind: Callable[..., LiveRun]
+    ) -> Run:
         check_names(call, RunOptions, "run")
         if not self.router.routes:
             raise ValueError("run needs a router with a handler; fetch_many and stream need none")
         source = requests if isinstance(requests, RequestQueue) else _as_list(requests)
-        live = LiveRun(self._code, source, make_plan(call, self._task_loop), call)
+        live = kind(self._code, source, make_plan(call, self._task_loop), call)
         self._runs.append(live)
         try:
             with self._registered() as register:
@@ -118,12 +127,20 @@ class Crawler:
                     register(engine)
                     while self._early:
                         early, forefront = self._early.pop(0)
-                        engine.frontier.add(early, forefront=forefront)
+                        engine.frontier.add(list(map(live.prepare, early)), forefront=forefront)
+                    # A resumed run's totals include what its earlier calls did.
+                    if (counted := self._resumable.pop(live.name, None)) and live.is_resumed:
+                        add_counts(self._earlier, {name: -n for name, n in counted.items()})
 
-                async with self._workshop.parts(call.get("sessions")) as parts:
+                is_worker = call.get("worker", False)
+                async with self._workshop.parts(call.get("sessions"), is_worker=is_worker) as parts:
                     return await live.execute(self.storage, parts, attach)
         finally:
             self._runs.remove(live)
+            if live.engine is not None:
+                self._resumable[live.name] = live.engine.frontier.tally
+                if len(self._resumable) > _MOST_RESUMABLE:
+                    del self._resumable[next(iter(self._resumable))]
 
     async def add_requests(
         self, requests: str | Request | Iterable[str | Request], *, forefront: bool = False
@@ -140,7 +157,9 @@ class Crawler:
             engine.frontier.add(list(map(live[0].prepare, given)), forefront=forefront)
             await engine.committed()
         else:
-            self._early.append(([self.router.check(as_request(each)) for each in given], forefront))
+            for each in given:
+                self.router.check(as_request(each))
+            self._early.append((deepcopy(given), forefront))
 
     async def fetch(self, url: str | Request, **call: Unpack[CallOptions]) -> Page:
         """One page. Raises RequestError if it cannot be had."""

@@ -6,16 +6,19 @@ import logging
 import os
 import re
 from collections.abc import Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack
 from datetime import UTC, datetime
 
 from skitter import urls
 from skitter.crawler.options import CrawlOptions, depth_group, start_request
 from skitter.crawler.runs import Run, RunRecord, read_records
+from skitter.crawler.sharing import records_turn, save_shared, shared_storage
 from skitter.crawler.tasks import drive, load, shielded
 from skitter.encoding import to_json
 from skitter.engine.handlers import Handlers, UserCode
-from skitter.engine.loop import Engine
+from skitter.engine.loop import Ending, Engine
 from skitter.engine.plan import Parts, Plan
+from skitter.engine.shared_handlers import SharedHandlers
 from skitter.errors import StorageError
 from skitter.request import Request
 from skitter.routing.loaders import RequestList, SitemapLoader
@@ -61,6 +64,7 @@ class LiveRun:
         self, code: UserCode, source: RequestList | RequestQueue, plan: Plan, call: RunOptions
     ) -> None:
         self.engine: Engine | None = None
+        self.is_resumed = False
         self.plan = plan
         self._code = code
         self._source = source
@@ -113,11 +117,13 @@ class LiveRun:
     async def execute(
         self, storage: StorageBackend, parts: Parts, attach: Callable[[Engine], None]
     ) -> Run:
-        run, ledger = await self._begin(storage)
+        self._shared = shared_storage(storage, is_worker=self._call.get("worker", False))
+        run, ledger = await self._begin_in_turn(storage)
         try:
             engine = Engine(parts, self.plan, ledger)
             tracks_changes = self._call.get("recrawl", False)
-            engine.pages = handlers = Handlers(
+            kind = SharedHandlers if self._shared and isinstance(ledger, SqlLedger) else Handlers
+            engine.pages = handlers = kind(
                 engine, self._code, run.store, run.open_dataset, tracks_changes=tracks_changes
             )
             await handlers.restore()
@@ -127,11 +133,12 @@ class LiveRun:
         except BaseException:
             await shielded(ledger.leave())
             raise
-        self.engine = engine
+        self.engine, self.is_resumed = engine, run.is_resumed
+        engine.frontier.tally = dict(run.tally)
         attach(engine)
         run.queue.prepare = self._code.router.check
         try:
-            ending = await drive(engine, lambda: self._feed(engine, run))
+            ending = await self._drive(engine, run)
             await run.refresh()
             run.record.status = ending
             if isinstance(self._source, RequestList):
@@ -143,9 +150,15 @@ class LiveRun:
             logger.warning("%s is saved; the same call continues it", run.id)
             raise
         finally:
-            del run.queue.prepare
-        await shielded(run.save())
+            vars(run.queue).pop("prepare", None)  # Another run may have had the same queue.
+        await shielded(self._save(run))
         return run
+
+    async def _drive(self, engine: Engine, run: Run) -> Ending:
+        return await drive(engine, lambda: self._feed(engine, run))
+
+    async def _save(self, run: Run) -> None:
+        await (run.save() if self._shared is None else save_shared(self._shared, run))
 
     async def _feed(self, engine: Engine, run: Run) -> None:
         source, frontier = self._source, engine.frontier
@@ -162,7 +175,17 @@ class LiveRun:
         # Other start requests can come under a given name, so those are always added.
         if source.is_loaded and not (source.is_lazy or source.name or self._call.get("name")):
             run.record.is_seeded = True
-            await run.save()
+            await shielded(self._save(run))
+
+    async def _begin_in_turn(self, storage: StorageBackend) -> tuple[Run, SqlLedger | BasicLedger]:
+        if self._shared is None:
+            return await self._begin(storage)
+        async with AsyncExitStack() as on_failure:
+            async with records_turn(self._shared, self.name):
+                run, ledger = await self._begin(storage)
+                on_failure.push_async_callback(lambda: shielded(ledger.leave()))
+            on_failure.pop_all()
+        return run, ledger
 
     async def _begin(self, storage: StorageBackend) -> tuple[Run, SqlLedger | BasicLedger]:
         if self._call.get("recrawl") and not isinstance(storage, SqlStorage):
@@ -180,7 +203,7 @@ class LiveRun:
         number = records[-1].number + 1 if records else 1
         record = RunRecord(name=self.name, number=number, start_urls=self._start_urls)
         record.version, record.max_pages = self._code.router.version, self.plan.max_pages
-        record.shape = self._shape
+        record.shape, record.is_fresh = self._shape, self._call.get("fresh", False)
         run, ledger = await self._join(storage, record)
         try:
             await run.save()
@@ -193,9 +216,7 @@ class LiveRun:
         self, storage: StorageBackend, record: RunRecord
     ) -> tuple[Run, SqlLedger | BasicLedger]:
         run = await Run.open(storage, record)
-        is_shared = self._call.get("worker") or (
-            isinstance(storage, SqlStorage) and storage.database.is_shared
-        )
+        is_shared = self._call.get("worker") or self._shared
         if isinstance(self._source, RequestQueue):
             run.queue = self._source
         terms = Terms(
@@ -214,10 +235,13 @@ class LiveRun:
     async def _take_up(self, run: Run, ledger: SqlLedger | BasicLedger) -> bool:
         """Resume or re-crawl the crawl's last run, if that is what the call means."""
         call, record, limit = self._call, run.record, self.plan.max_pages
-        if call.get("fresh") or record.shape != self._shape:
+        record.is_fresh &= ledger.has_company and record.status == "running"
+        if (call.get("fresh") and not record.is_fresh) or record.shape != self._shape:
             return False
         pages = run.tally.get("pages", 0)
-        is_raised = pages == record.max_pages and (limit is None or limit > pages)
+        # A re-crawl under a lower limit has left pages unchecked, which only another one reaches.
+        was_reached = pages == record.max_pages or not record.recrawls
+        is_raised = was_reached and (limit is None or limit > pages)
         is_over = record.status == "finished" or (record.status == "limited" and not is_raised)
         if not is_over or call.get("retry_failed"):
             run.is_resumed = True

@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 
 import msgspec
 
+from skitter.engine.handlers import STATE_KEY
 from skitter.engine.monitor import Statistics
 from skitter.errors import CrawlInUseError, StorageError
 from skitter.storage.basic_ledger import TALLY_KEY, BasicLedger
@@ -40,6 +41,8 @@ class RunRecord(msgspec.Struct, kw_only=True):
     shape: str = ""
     recrawls: int = 0
     is_seeded: bool = False
+    #: True while it is what `fresh` asked for. Other workers that ask for that then join it.
+    is_fresh: bool = False
 
     @property
     def id(self) -> str:
@@ -128,8 +131,12 @@ class Run:
         for product in (self._own_queue, self.dataset, self._failures, self.store):
             await product.drop()
 
-    async def save(self) -> None:
-        await self._registry.set_value(_key(self.record), self.record)
+    async def states(self) -> list[dict[str, Any]]:
+        """What `ctx.use_state()` held at the last commit, for each worker that has used it."""
+        return await self.store.values(prefix=STATE_KEY)
+
+    async def save(self, record: RunRecord | None = None) -> None:
+        await self._registry.set_value(_key(self.record), record or self.record)
 
     def ledger(self, terms: Terms) -> SqlLedger | BasicLedger:
         queue, dataset = self.queue.backend, self.dataset.backend

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from skitter.engine.loop import Ending, Engine
 from skitter.request import Request
 from skitter.routing.loaders import RequestList
+from skitter.storage.sql.hurry import hurry_when, is_hurried
 
 T = TypeVar("T")
 _SEED_BATCH = 5000
@@ -14,8 +15,9 @@ _SEED_BATCH = 5000
 
 async def shielded(work: Coroutine[Any, Any, T], on_cancel: Callable[[], object] = bool) -> T:
     """Await `work` to its end even if cancelled, and only then pass the cancellation on."""
-    task = asyncio.create_task(work)
-    cancellation = None
+    cancellation, was_hurried = None, is_hurried()
+    with hurry_when(lambda: was_hurried or cancellation):
+        task = asyncio.create_task(work)
     while not task.done():
         try:
             await asyncio.wait([task])
@@ -48,7 +50,8 @@ async def drive(engine: Engine, feed: Callable[[], Coroutine[Any, Any, None]]) -
             feeder.cancel()
             await asyncio.wait([feeder])
 
-    return await shielded(run(), lambda: engine.stop(at_once=True))
+    with hurry_when(lambda: engine.is_torn_down):
+        return await shielded(run(), lambda: engine.stop(at_once=True))
 
 
 async def load(

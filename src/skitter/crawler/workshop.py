@@ -2,17 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, ExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from typing import Any
 
 from skitter.concurrency import ConcurrencySystem, Governor
 from skitter.crawler.options import CrawlerOptions, check_type
 from skitter.crawler.runs import as_storage
+from skitter.crawler.sharing import shared_storage
 from skitter.crawler.tasks import shielded
 from skitter.engine.boundary import Boundary
 from skitter.engine.plan import Parts
 from skitter.engine.settle import Retry
+from skitter.engine.shares import HostShares
 from skitter.fetching.cache import Cache
 from skitter.fetching.fetcher import Fetcher
 from skitter.fetching.guard import EgressGuard
@@ -86,6 +88,16 @@ class Workshop:
             **{"desired_concurrency": tabs, "max_concurrency": ceiling, **self._tuning}
         )
 
+    def most_parts(self, workers: int) -> int:
+        """How many of these workers the ceiling on requests at once leaves room for."""
+        return int(min(workers, self._tuning.get("max_concurrency", workers)))
+
+    def take_part(self, number: int, workers: int) -> None:
+        """Keep to this worker's part of the limits that were given for all."""
+        for name, whole in self._tuning.items():
+            is_rate = name == "max_tasks_per_minute"
+            self._tuning[name] = whole / workers if is_rate else max(1, (whole + number) // workers)
+
     def hold(self) -> None:
         """Keep connections open between calls."""
         self._holders += 1
@@ -95,7 +107,9 @@ class Workshop:
         await shielded(self._tidy())
 
     @asynccontextmanager
-    async def parts(self, sessions: Sessions | None) -> AsyncIterator[Parts]:
+    async def parts(
+        self, sessions: Sessions | None, *, is_worker: bool = False
+    ) -> AsyncIterator[Parts]:
         """Calls that overlap share one default system. Each call after a lull gets a fresh one."""
         governor = self._given_governor
         if governor is not None and not governor.is_running:
@@ -107,11 +121,15 @@ class Workshop:
                     governor = self._default = self._default or self._build_default()
                     await self._default.start()
             self.governor = governor
-            with ExitStack() as stack:
+            async with AsyncExitStack() as stack:
                 if isinstance(governor, ConcurrencySystem):
                     governor.watch_storage(self.storage)
                     stack.callback(governor.unwatch_storage, self.storage)
+                shares = None
+                if (shared := shared_storage(self.storage, is_worker=is_worker)) is not None:
+                    shares = await stack.enter_async_context(HostShares.of(self.politeness, shared))
                 yield Parts(
+                    shares=shares,
                     fetcher=self.fetcher,
                     governor=governor,
                     politeness=self.politeness,

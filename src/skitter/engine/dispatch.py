@@ -40,7 +40,11 @@ class Dispatcher:
         self._loop = asyncio.get_running_loop()
         self._alarm = Alarm(self.wake)
         self._parked: list[Job] = []
-        self._watched: set[HostPace] = set()
+        #: Hosts that are pausing or refusing.
+        self.watched: set[HostPace] = set()
+        self._shares = shares = engine.parts.shares
+        if shares is not None:
+            self.lanes.on_new_lane = self.side_lanes.on_new_lane = shares.want
         self._reserved = 0
         self._is_open = self._is_awake = False
         self._ticked_at = time.monotonic()
@@ -49,6 +53,11 @@ class Dispatcher:
     def pages_left(self) -> float:
         limit = self._engine.plan.max_pages
         return math.inf if limit is None else limit - self._engine.frontier.pages - self._reserved
+
+    @property
+    def parked_count(self) -> int:
+        """Jobs that only a page leaving the results can make room for."""
+        return len(self._parked)
 
     def open(self) -> None:
         self._is_open = True
@@ -81,7 +90,9 @@ class Dispatcher:
             job.task.cancel()
 
     def watch_host(self, pace: HostPace) -> None:
-        self._watched.add(pace)
+        self.watched.add(pace)
+        if self._shares is not None:
+            self._shares.review(pace.key)
 
     def wake(self) -> None:
         """Admit what can start, once this turn of the event loop is over."""
@@ -98,7 +109,7 @@ class Dispatcher:
             if is_tick := now >= self._ticked_at + TICK_SECONDS:
                 self._tick(now)
             for lanes in (self.side_lanes, self.lanes):
-                if lanes.is_occupied:
+                if lanes.is_occupied and (self._shares is None or now < self._shares.valid_until):
                     lanes.ring_alarms(now)
                     self._admit_from(lanes, now)
                     self._alarm.set(lanes.next_alarm)
@@ -116,7 +127,7 @@ class Dispatcher:
             takes_page = job.lease is not None and not job.lease.memo
             if job.is_abandoned:
                 lanes.pop(now, book=False)
-            elif takes_page and self.pages_left <= 0:
+            elif takes_page and not self._may_take_page():
                 if engine.frontier.revisits <= 0:
                     break
                 lanes.pop(now, book=False)  # Pages that a re-crawl already has may be behind it.
@@ -178,12 +189,21 @@ class Dispatcher:
         if resume_at is not None and resume_at > time.monotonic():
             job.lanes.push_at(job, resume_at)
         elif resume_at is not None:
-            self.push(job, front=True)
-        while self._parked and self.pages_left > 0:
-            self.push(self._parked.pop(), front=True)
+            # A job that has only missed the cache has not had its turn at the host yet.
+            self.push(job, front=job.is_started or job.cached is None)
+        if self._parked:
+            self._unpark()
         self.wake()
         if not self.running:
             engine.attend()
+
+    def _unpark(self) -> None:
+        while self._parked and self._may_take_page():
+            self.push(self._parked.pop(), front=True)
+
+    def _may_take_page(self) -> bool:
+        frontier = self._engine.frontier
+        return self.pages_left > 0 and frontier.pages + self._reserved < frontier.ceiling
 
     def _tick(self, now: float) -> None:
         elapsed, self._ticked_at = now - self._ticked_at, now
@@ -193,9 +213,16 @@ class Dispatcher:
             elif now > job.deadline and job.task is not None:
                 job.deadline, job.is_overdue = math.inf, True
                 job.task.cancel()
+        if self._engine.errands and not self._may_start():
+            self._engine.robots.hand_over()
         self.lanes.recheck(now)
         self.side_lanes.recheck(now)
-        for pace in list(self._watched):
+        self._unpark()  # Another worker may have made room.
+        if self._shares is not None:
+            if self._shares.error is not None:
+                raise self._shares.error
+            self.watched.update(p for p in self._shares.paused if p.key in self.lanes.by_host)
+        for pace in list(self.watched):
             self._check_stall(pace, now)
         system = self.system
         is_stuck = system and system.memory_pressure_seconds > system.memory_pressure_timeout
@@ -215,4 +242,4 @@ class Dispatcher:
                     job.objection = StalledError(pace.key)
                     lanes.push(job, now)
         elif pace.paused_until < now and (pace.stalls_at == math.inf or pace.expired(now)):
-            self._watched.remove(pace)
+            self.watched.remove(pace)

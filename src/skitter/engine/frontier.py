@@ -70,6 +70,11 @@ class Frontier:
         self.jobs: dict[int, Job] = {}
         #: Pages towards the limit, and pages that a re-crawl has yet to check, as of now.
         self.pages = self.revisits = 0
+        #: How far `pages` may rise before this worker has used its part of a shared page limit.
+        self.ceiling = math.inf
+        #: The longest time without a commit.
+        self.quiet_seconds = _IDLE_COMMIT_SECONDS
+        self.receipt = Receipt({}, 0)
         #: Hosts whose leased requests have been overtaken by new ones. Nothing starts meanwhile.
         self.overtaken: set[str] = set()
         self.blocked_hosts: set[str] = set()
@@ -117,7 +122,7 @@ class Frontier:
             return (
                 -math.inf if is_idle else max(self._committed_at + _FULL_SECONDS, self._rested_at)
             )
-        return self._committed_at + _IDLE_COMMIT_SECONDS
+        return self._committed_at + self.quiet_seconds
 
     def add(self, requests: Iterable[Request], *, forefront: bool = False) -> None:
         """Queue requests that no page led to."""
@@ -229,8 +234,12 @@ class Frontier:
         for host in [host for host, _ in zip(self._hungry, range(most_hosts), strict=False)]:
             del self._hungry[host]
             batch.wanted[host] = self._lease_size(host, now)
+        batch.held = len(self.jobs)
+        if self.ceiling < math.inf:
+            batch.allowance = max(0, min(int(self.ceiling) - self.pages, batch.held))
+            self.ceiling = self.pages + batch.allowance
         self.has_failed = True
-        receipt = await self.ledger.commit(batch)
+        receipt = self.receipt = await self.ledger.commit(batch)
         self.has_failed = False
         lost = list(self.jobs.values()) if receipt.lost else []
         self.overtaken -= overtaken
@@ -268,6 +277,8 @@ class Frontier:
         self.tally, self.pending = receipt.tally, receipt.pending
         self.pages = int(self.tally.get("pages", 0))
         self.revisits = int(self.tally.get("revisits", 0))
+        if receipt.allowance is not None:
+            self.ceiling = self.pages + receipt.allowance
         for settlement in self.batch.settlements:
             self._count_page(settlement.lease.request.is_page, settlement)
         for host, wanted in batch.wanted.items():

@@ -16,7 +16,8 @@ from skitter.engine import changes
 from skitter.engine.attempt import own_error
 from skitter.engine.errands import Download, Send
 from skitter.engine.job import Consumer, Job
-from skitter.engine.settle import DUPLICATE, Skip, status_error
+from skitter.engine.pauses import PAUSES_KEY, Pauses
+from skitter.engine.settle import DUPLICATE, HAS_RECORD, Skip, status_error
 from skitter.errors import NonRetryableError, RequestError, RequestValidationError, StorageError
 from skitter.fetching.sessions import Sessions
 from skitter.request import Request
@@ -67,15 +68,22 @@ class Pages(Consumer):
         if not response.has_body:
             raise Skip("not a page", f"not a page: its type is {response.media_type}")
 
+    def skip(self, job: Job, reason: str, settlement: Settlement) -> None:
+        if reason in HAS_RECORD:
+            self.add_sitemaps(job, settlement)
+
     def add_sitemaps(self, job: Job, settlement: Settlement) -> None:
         plan = self.engine.plan
         if plan.sitemaps and job.request.root is None and plan.max_depth != 0:
+            plan.scope.add_root(job.root)  # A sitemap is read once, for all of its site's roots.
             settlement.writes = settlement.writes or Writes()
             settlement.writes.links[:0] = self.engine.sitemaps.discover(job)
 
 
 class Handlers(Pages):
     is_resumable = True
+    #: Tells this worker's state and sessions from those of the run's other workers.
+    key_suffix = ""
 
     def __init__(
         self,
@@ -100,8 +108,11 @@ class Handlers(Pages):
     async def restore(self) -> None:
         """Take up the state and the sessions of an earlier part of the run."""
         sessions = self.engine.parts.sessions
-        self._state = await self.store.get_value(STATE_KEY)
-        stored = await self.store.backend.get_value(SESSIONS_KEY)
+        self._saved.clear()
+        self._state = await self.store.get_value(STATE_KEY + self.key_suffix)
+        self._pauses = Pauses(self.engine)
+        self._pauses.restore(await self.store.get_value(PAUSES_KEY, {}))
+        stored = await self.store.backend.get_value(SESSIONS_KEY + self.key_suffix)
         if stored is not None and sessions.dump() == Sessions().dump():  # Never over live ones.
             sessions.load(stored.value)
 
@@ -115,8 +126,11 @@ class Handlers(Pages):
                 self._save(STATE_KEY, to_json(self._state, "state"))
         except (TypeError, StorageError) as error:
             self.engine.abort(error)
+        if (pauses := self._pauses.changed()) is not None:
+            self.engine.frontier.batch.writes.values[PAUSES_KEY] = (to_json(pauses), _JSON)
 
     def _save(self, key: str, value: bytes) -> None:
+        key += self.key_suffix
         if self._saved.get(key) != value:
             self._saved[key] = value
             self.engine.frontier.batch.writes.values[key] = (value, _JSON)
@@ -153,7 +167,9 @@ class Handlers(Pages):
         earlier: changes.Memo | None = job.note
         applies = earlier and changes.still_applies(earlier, response.url, job.request.depth)
         if response.status == 304 and not applies:
-            raise status_error(304)
+            error = status_error(304)
+            error.retryable = True  # It has come nearer since we asked, so we need its body.
+            raise error
         settlement.counts = ("change:same",)
         if response.status == 304:
             return
@@ -171,11 +187,14 @@ class Handlers(Pages):
             settlement.counts = ("change:changed",)
             settlement.forget_items, settlement.final_key = True, job.final_key
 
+    async def links_of(self, job: Job, response: Response) -> Writes:
+        writes = (await self._handle(job, response)).writes
+        return Writes(links=writes.links, forefront=writes.forefront)
+
     def skip(self, job: Job, reason: str, settlement: Settlement) -> None:
-        if reason == DUPLICATE:
-            self.add_sitemaps(job, settlement)
-            if settlement.lease.memo:
-                settlement.forget_items, settlement.memo = True, b""
+        super().skip(job, reason, settlement)
+        if reason == DUPLICATE and settlement.lease.memo:
+            settlement.forget_items, settlement.memo = True, b""
 
     async def retry(self, job: Job, error: RequestError, settlement: Settlement) -> None:
         await self._call(self._code.error_handler, job, error, settlement)
@@ -183,10 +202,12 @@ class Handlers(Pages):
     async def fail(self, job: Job, error: RequestError, settlement: Settlement) -> None:
         assert settlement.failure is not None
         memo = settlement.lease.memo
-        if error.status in _GONE and memo == b"" and job.request.is_link:
+        # The error's own status may be that of something which the handler fetched.
+        is_gone = job.response is not None and job.response.status == error.status in _GONE
+        if is_gone and memo == b"" and job.request.is_link:
             settlement.state, settlement.failure = State.SKIPPED, None  # Reported when it went.
             return
-        if error.status in _GONE and memo:
+        if is_gone and memo:
             settlement.forget_items, settlement.memo, settlement.counts = (
                 True,
                 b"",

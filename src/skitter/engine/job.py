@@ -12,7 +12,7 @@ from skitter.fetching.sessions import Session
 from skitter.politeness import HostPace
 from skitter.request import Request
 from skitter.response import Response
-from skitter.storage.ledger import Lease, Settlement, State
+from skitter.storage.ledger import Lease, Receipt, Settlement, State, Writes
 
 if TYPE_CHECKING:
     from skitter.engine.frontier import Supply
@@ -35,6 +35,8 @@ class Job:
     is_trusted = False
 
     redirects = 0
+    #: The URLs on its way that answered with a temporary redirect.
+    detours: tuple[str, ...] = ()
     refusals = 0
     #: The unique key at which its redirects ended, if that is not its own.
     final_key: str | None = None
@@ -101,6 +103,10 @@ class Consumer:
     async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
         """Raising counts as a failed attempt."""
 
+    async def links_of(self, job: Job, response: Response) -> Writes | None:
+        """The requests that a page leads to, without its results."""
+        return None
+
     async def retry(self, job: Job, error: RequestError, settlement: Settlement) -> None:
         """Called before each retry."""
 
@@ -112,6 +118,9 @@ class Consumer:
 
     def before_commit(self) -> None:
         """The last chance to add to the commit that is about to be made."""
+
+    async def after_commit(self, receipt: Receipt) -> None:
+        """Called before any request that the commit has leased can start."""
 
     def must_answer(self, job: Job) -> bool:
         """Whether being skipped is a failure for this job."""

@@ -41,6 +41,7 @@ class Lanes:
         #: False for the jobs that a running handler waits for, which use that handler's slot.
         self.books_slots = books_slots
         self.by_host: dict[str, Lane] = {}
+        self.on_new_lane: Callable[[HostPace], None] | None = None
         self._politeness = politeness
         #: Jobs that need no host: cache look-ups, and those that will not be fetched.
         self._hostless: deque[Job] = deque()
@@ -69,6 +70,8 @@ class Lanes:
         if (lane := self.by_host.get(host)) is None:
             lane = self.by_host[host] = Lane(self, self._politeness.host(host, now))
             lane.pace.users += 1
+            if self.on_new_lane is not None:
+                self.on_new_lane(lane.pace)
         if front:
             lane.jobs.appendleft(job)
         else:

@@ -45,7 +45,9 @@ class Engine:
     def __init__(self, parts: Parts, plan: Plan, ledger: Ledger) -> None:
         self.parts, self.plan = parts, plan
         self.frontier = Frontier(ledger, parts.politeness.max_per_host, self._new_job, self._recall)
-        self.links = LinkFinder(plan.scope, plan.max_depth, self.frontier.seen, self.skip)
+        self.links = LinkFinder(
+            plan.scope, plan.max_depth, self.frontier.seen, self.skip, self.notify
+        )
         self.dispatcher = Dispatcher(self)
         self.visitor = Visitor(self)
         self.robots = RobotsDesk(self)
@@ -61,7 +63,9 @@ class Engine:
         self.errands: set[Job] = set()
         self._commit_waiters: list[asyncio.Future[bool]] = []
         self._shelved = 0
-        self._is_torn_down = False
+        self.is_torn_down = False
+        if plan.is_queue_shared:
+            self.frontier.quiet_seconds = _SURVEY_SECONDS
         self._is_task_ready = True
         self._error: BaseException | None = None
         self.ended = asyncio.Event()
@@ -88,7 +92,7 @@ class Engine:
         if self._error is not None:
             raise self._error
         running, now = self.dispatcher.running, time.monotonic()
-        if self._is_torn_down or (self.is_stopping and not running):
+        if self.is_torn_down or (self.is_stopping and not running):
             return "stopped"
         if self._commit_waiters or self._commit_due_at() <= now:
             await self._commit()
@@ -113,7 +117,8 @@ class Engine:
 
     def _is_idle(self) -> bool:
         frontier = self.frontier
-        has_jobs = self.errands or len(frontier.jobs) > self._shelved or self.dispatcher.running
+        set_aside = self._shelved + self.dispatcher.parked_count
+        has_jobs = self.errands or len(frontier.jobs) > set_aside or self.dispatcher.running
         return not (has_jobs or frontier.is_hungry or frontier.has_writes or self.seeders)
 
     def _is_at_limit(self) -> bool:
@@ -164,6 +169,7 @@ class Engine:
         for lost in await frontier.commit(self._hosts_wanted()):
             self.dispatcher.abandon(lost)
             self._shelved = 0
+        await self.pages.after_commit(frontier.receipt)
         for job in [job for job in self.dispatcher.running if job.lock_extension]:
             seconds, job.lock_extension = job.lock_extension, 0
             await frontier.ledger.extend(job.request, seconds)
@@ -223,7 +229,7 @@ class Engine:
 
     def stop(self, *, at_once: bool = False) -> None:
         self.is_stopping = True
-        self._is_torn_down |= at_once
+        self.is_torn_down |= at_once
         self._attention.set()
 
     def abort(self, error: BaseException) -> None:
@@ -296,6 +302,6 @@ class Engine:
         self.monitor.observe(self.plan.on_skip, url, reason)
 
     def notify(self, message: str) -> None:
-        if len(self.notices) < _MOST_NOTICES:
+        if len(self.notices) < _MOST_NOTICES and message not in self.notices:
             self.notices.append(message)
             logger.warning("%s", message)

@@ -19,6 +19,7 @@ from skitter.routing.scope import Filters, Scope
 
 if TYPE_CHECKING:
     from skitter.engine.monitor import Snapshot
+    from skitter.engine.shares import HostShares
     from skitter.errors import RequestError
 
 
@@ -86,6 +87,8 @@ class Parts:
     egress_for: Callable[[str], Egress | None]
     cache: Cache | None = None
     cache_store: CacheStore | None = None
+    #: Set if other workers on the same storage may be asking the same hosts.
+    shares: "HostShares | None" = None
     #: By origin: who waits for a robots.txt that is being fetched.
     robots_waiters: dict[tuple[str, bool], list[Callable[["RequestError | None"], None]]] = field(
         default_factory=dict

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
@@ -37,7 +38,8 @@ class RobotsDesk(Consumer):
         self._politeness = engine.parts.politeness
         # Shared by the crawler's runs, so that they do not each fetch the same file.
         self._waiters = engine.parts.robots_waiters
-        self._fetching: set[tuple[str, bool]] = set()
+        self._fetching: dict[tuple[str, bool], Job] = {}
+        self._own_waiters: Counter[tuple[str, bool]] = Counter()
         self._failures: dict[str, tuple[RequestError, float]] = {}
 
     def clears(self, job: Job, now: float) -> bool:
@@ -97,12 +99,13 @@ class RobotsDesk(Consumer):
 
         if key not in self._waiters:
             self._waiters[key] = []
-            self._fetching.add(key)
-            errand = Job(
+            errand = self._fetching[key] = Job(
                 Request(f"{origin}/robots.txt", root=job.root, render=PLAIN_HTTP), self, lanes
             )
             errand.note = key
             self._engine.add_errand(errand, job)
+        if key in self._fetching:
+            self._own_waiters[key] += 1
         self._waiters[key].insert(0, answered)  # Each goes to the front of its lane, last first.
 
     def _remember_failure(self, origin: str, error: RequestError) -> None:
@@ -130,12 +133,24 @@ class RobotsDesk(Consumer):
 
     def _learn(self, job: Job, rules: RobotsRules) -> None:
         self._politeness.remember_robots(job.note[0], rules, time.monotonic())
+        if (shares := self._engine.parts.shares) is not None:
+            shares.review(urls.host_and_port(job.request.url))
         self._release(job.note, None)
 
     def _release(self, key: tuple[str, bool], error: RequestError | None) -> None:
-        self._fetching.discard(key)
+        self._fetching.pop(key, None)
+        del self._own_waiters[key]
         for answered in self._waiters.pop(key, ()):
             answered(error)
+
+    def hand_over(self) -> None:
+        """While this run can start nothing, others must not wait for it to fetch a file."""
+        for key, errand in list(self._fetching.items()):
+            is_held_up = errand.lanes.books_slots and errand.task is None
+            if is_held_up and len(self._waiters[key]) > self._own_waiters[key]:
+                self._engine.errands.discard(errand)
+                self._engine.dispatcher.abandon(errand)
+                self._release(key, None)
 
     def abandon(self) -> None:
         """Leave the files that this run was fetching to the other runs that wait for them."""

@@ -93,6 +93,11 @@ class Batch(msgspec.Struct):
     counts: Tally = {}
     #: How many requests to lease, by host.
     wanted: dict[str, int] = {}
+    #: Leases that the worker goes on holding, and how much of its allowance it may yet use.
+    held: int = 0
+    allowance: int = 0
+    #: Values by key for the other workers to learn of.
+    notes: dict[bytes, bytes] = {}
 
 
 class Receipt(msgspec.Struct):
@@ -104,6 +109,10 @@ class Receipt(msgspec.Struct):
     hosts: list[str] = []
     #: True if this worker was taken for dead: nothing was committed and it holds no leases.
     lost: bool = False
+    #: The pages under the limit that are set aside for this worker. None if it need not ask.
+    allowance: int | None = None
+    #: What other workers have noted since the last receipt.
+    notes: dict[bytes, bytes] = {}
 
 
 class Survey(msgspec.Struct):

@@ -2,13 +2,14 @@
 
 import os
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from skitter.errors import StorageError
 from skitter.extras import needs_extra
 from skitter.storage.contract import StorageBackend
 from skitter.storage.sql.cache import SqlCache
 from skitter.storage.sql.database import Database, Transaction
+from skitter.storage.sql.hurry import hurry_when
 from skitter.storage.sql.products import SqlDataset, SqlProduct, SqlStore
 from skitter.storage.sql.queue import SqlQueue
 from skitter.storage.sql.sqlite import Sqlite
@@ -25,7 +26,9 @@ class SqlStorage(StorageBackend):
     def __init__(self, database: Database) -> None:
         self.database = database
         self.cache = SqlCache(database)
-        self._presence = Presence(database)
+        self.presence = Presence(database)
+        #: The engine's keepers of host shares, by the `Politeness` whose hosts they share.
+        self.share_keepers: dict[object, Any] = {}
         self._alias_prefix = os.urandom(8).hex()
         self._aliased: dict[int, SqlProduct] = {}
         # One client for each queue, so that any handle can settle what another fetched.
@@ -50,10 +53,11 @@ class SqlStorage(StorageBackend):
     async def close(self) -> None:
         """Also gives back requests in progress and drops what was opened by alias."""
         try:
-            for queue in list(self._queues.values()):
-                await queue.release()
-            while self._aliased:
-                await self._aliased.popitem()[1].drop()
+            with hurry_when(lambda: True):
+                for queue in list(self._queues.values()):
+                    await queue.release()
+                while self._aliased:
+                    await self._aliased.popitem()[1].drop()
         finally:
             await self.database.close()
 
@@ -75,7 +79,7 @@ class SqlStorage(StorageBackend):
             sql = "SELECT id FROM storages WHERE kind = ? AND id = ?"
             if not await self.database.read(lambda tx: tx.rows(sql, product.kind, number)):
                 raise StorageError(f"there is no {product.kind} with the id {label!r}")
-            return product(self.database, self._presence, number)
+            return product(self.database, self.presence, number)
         if alias is not None:
             label = f"{self._alias_prefix} {alias}"
         identity = (product.kind, label, int(alias is not None))
@@ -91,7 +95,7 @@ class SqlStorage(StorageBackend):
 
         found = await self.database.read(lambda tx: tx.rows(find, *identity))
         number = found[0][0] if found else await self.database.write(create)
-        opened = product(self.database, self._presence, number)
+        opened = product(self.database, self.presence, number)
         if alias is not None:
             self._aliased[number] = opened
         return opened

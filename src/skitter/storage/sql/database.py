@@ -1,8 +1,7 @@
 """The little that the SQL backends need of a database, and their tables."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, TypeVar
 
 from skitter.errors import StorageError
@@ -11,18 +10,12 @@ T = TypeVar("T")
 Row = tuple[Any, ...]
 
 FORMAT_VERSION = 1
-
-#: Set by a task that may have to end soon. Once it returns true, the task and those that it
-#: starts no longer wait for a database that is away.
-hurry: ContextVar[Callable[[], bool] | None] = ContextVar("hurry", default=None)
-
-
-def is_hurried() -> bool:
-    return (is_ending := hurry.get()) is not None and is_ending()
-
+_GIVEN_ROWS = 2000
 
 # Request states appear as numbers, here and in queries, because a partial index serves only a
 # query that repeats its condition literally. They are those of `ledger.State`.
+# Each query must have one index that fits, or stale statistics would choose a slow one. So an
+# index or a query may say "+ 0", or add a condition that is always true, to rule the other out.
 _TABLES = """
 CREATE TABLE storages (
     id {serial}, kind {text} NOT NULL, name {text} NOT NULL, is_alias INTEGER NOT NULL,
@@ -43,28 +36,42 @@ CREATE TABLE requests (
     id {row_id}, storage BIGINT NOT NULL, key {bytes} NOT NULL, host {text} NOT NULL,
     state INTEGER NOT NULL, rank DOUBLE PRECISION NOT NULL, depth BIGINT NOT NULL,
     is_counted INTEGER NOT NULL, depth_group {text}, worker BIGINT, locked_until DOUBLE PRECISION,
-    claimed_by BIGINT, memo {bytes}, data {bytes} NOT NULL,
-    UNIQUE (storage, key)
+    claimed_by BIGINT, memo {bytes}, data {bytes} NOT NULL
 );
-CREATE INDEX waiting ON requests (storage, rank, id) WHERE state = 0;
+CREATE UNIQUE INDEX by_key ON requests ((storage + 0), key);
+CREATE INDEX waiting ON requests (storage, rank, id) WHERE state = 0 AND is_counted >= 0;
 CREATE INDEX waiting_by_host ON requests (storage, host, rank, id) WHERE state = 0;
 CREATE INDEX leased ON requests (storage, worker) WHERE state = 1;
 CREATE INDEX held ON requests (storage, depth_group, depth) WHERE state = 2;
 CREATE INDEX open_depths ON requests (storage, depth_group, depth)
-    WHERE depth_group IS NOT NULL AND state < 3;
+    WHERE depth_group IS NOT NULL AND state + 0 < 3;
 CREATE INDEX claims ON requests (claimed_by) WHERE claimed_by IS NOT NULL;
 CREATE TABLE workers (
     id {serial}, storage BIGINT NOT NULL, role {text} NOT NULL, machine {text} NOT NULL,
     pid BIGINT NOT NULL, started DOUBLE PRECISION NOT NULL,
-    heard DOUBLE PRECISION NOT NULL, locked_until DOUBLE PRECISION
+    heard DOUBLE PRECISION NOT NULL, locked_until DOUBLE PRECISION,
+    seat INTEGER NOT NULL, allowance BIGINT NOT NULL DEFAULT 0
 );
+CREATE TABLE notes (
+    storage BIGINT NOT NULL, key {bytes} NOT NULL, number BIGINT NOT NULL, data {bytes} NOT NULL,
+    PRIMARY KEY (key, storage)
+);
+CREATE INDEX notes_in_order ON notes ((storage + 0), number);
+CREATE TABLE shares (
+    host {text} NOT NULL, holder BIGINT NOT NULL, share INTEGER NOT NULL, ceiling INTEGER NOT NULL,
+    gap DOUBLE PRECISION NOT NULL, since DOUBLE PRECISION NOT NULL, has_news INTEGER NOT NULL,
+    PRIMARY KEY (host, holder)
+);
+CREATE INDEX shares_of_holder ON shares ((holder + 0), has_news);
+CREATE TABLE pauses (host {text} PRIMARY KEY, until DOUBLE PRECISION NOT NULL);
+CREATE INDEX pauses_by_end ON pauses (until);
 CREATE TABLE cache (
     key {text} PRIMARY KEY, used DOUBLE PRECISION NOT NULL, size BIGINT NOT NULL,
     data {bytes} NOT NULL
 );
 CREATE INDEX cache_by_use ON cache (used);
 CREATE TABLE facts (name {text} PRIMARY KEY, value BIGINT NOT NULL);
-INSERT INTO facts VALUES ('format', {version}), ('cache_bytes', 0)
+INSERT INTO facts VALUES ('format', {version}), ('cache_bytes', 0), ('shares', 0), ('turns', 0)
 """
 
 
@@ -73,6 +80,8 @@ class Transaction(Protocol):
 
     #: Appended to a SELECT to keep other writers off its rows until the commit.
     for_update: str
+    #: True if each statement is a round trip. Such a database has LATERAL and arrays.
+    is_remote: bool
 
     def rows(self, sql: str, *values: Any) -> list[Row]: ...
 
@@ -124,6 +133,21 @@ class Database(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+
+def rows_for(tx: Transaction, sql: str, given: Sequence[Row]) -> list[Row]:
+    """Run a query that joins to `{given}`, a table with the columns column1, column2 and so on."""
+    found: list[Row] = []
+    for start in range(0, len(given), _GIVEN_ROWS):
+        some = given[start : start + _GIVEN_ROWS]
+        marks = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        values = [value for row in some for value in row]
+        found += tx.rows(sql.format(given=f"(VALUES {marks}) AS given"), *values)
+    return found
+
+
+def lock_fact(tx: Transaction, name: str) -> None:
+    tx.send(f"SELECT 1 FROM facts WHERE name = ?{tx.for_update}", name)
 
 
 def create_tables(tx: Transaction, **column_types: str) -> None:

@@ -4,11 +4,12 @@ Every write first locks the queue's row, which puts the workers of one crawl in 
 A lease is valid for as long as its worker's row exists, so one check fences a whole batch.
 """
 
+import math
 from collections.abc import Callable
 
 import msgspec
 
-from skitter.errors import CrawlInUseError
+from skitter.errors import CrawlInUseError, StorageError
 from skitter.request import Request
 from skitter.storage.contract import LOCK_SECONDS
 from skitter.storage.ledger import (
@@ -24,31 +25,35 @@ from skitter.storage.ledger import (
     Writes,
     add_counts,
     count_settlement,
-    for_new_attempt,
     page_change,
 )
+from skitter.storage.sql import notes, reopening, tables
 from skitter.storage.sql import requests as rows
-from skitter.storage.sql import tables
 from skitter.storage.sql.database import Transaction
 from skitter.storage.sql.products import SqlDataset, SqlStore
 from skitter.storage.sql.queue import SqlQueue
-from skitter.storage.sql.workers import Role
+from skitter.storage.sql.workers import Role, is_registered, retire
 
 _SURVEY_HOSTS = 2000
-_NEXT_HOST = "SELECT min(host) FROM requests WHERE storage = ? AND state = 0 AND host > "
+_NEXT_HOST = (
+    "SELECT host FROM requests WHERE storage = ? AND state = 0 AND host > {} ORDER BY host LIMIT 1"
+)
 # Steps from one host to the next in the index, however many requests each has.
 _HOSTS = f"""
 WITH RECURSIVE found (host, number) AS (
-    SELECT ({_NEXT_HOST} ?), 1
+    SELECT ({_NEXT_HOST.format("?")}), 1
     UNION ALL
-    SELECT ({_NEXT_HOST} found.host), number + 1 FROM found WHERE host IS NOT NULL AND number < ?
+    SELECT ({_NEXT_HOST.format("found.host")}), number + 1 FROM found
+    WHERE host IS NOT NULL AND number < ?
 ) SELECT host FROM found WHERE host IS NOT NULL"""
-_LEASE = """
-UPDATE requests SET state = 1, worker = ? WHERE id IN (
-    SELECT id FROM requests WHERE storage = ? AND host = ? AND state = 0 ORDER BY rank, id LIMIT ?
-) RETURNING rank, id, data, depth, memo"""
-#: Ranks pages that a re-crawl already has ahead of all others, forefront ones included.
-_REVISIT_RANK = -1e12
+_ANY_HELD = "SELECT 1 FROM requests WHERE storage = ? AND state = 2 LIMIT 1"
+_STANDING = """
+SELECT (SELECT tally FROM storages WHERE id = ?), (SELECT tally FROM storages WHERE id = ?),
+    count(*) FILTER (WHERE id = ?), count(*) FILTER (WHERE id <> ?),
+    CAST(sum(allowance) FILTER (WHERE id <> ?) AS BIGINT)
+FROM workers WHERE storage = ? AND role <> 'client'"""
+#: A worker in company may always lease this many for a host, however short the queue.
+_FEWEST_LEASES = 4
 
 
 class SqlLedger:
@@ -72,60 +77,106 @@ class SqlLedger:
         self._worker = 0
         #: Whether other workers were at work when this one joined.
         self.has_company = False
+        #: The lowest number that no other live worker of this run had when this one joined.
+        self.seat = 0
         self._last_host = ""
+        self._last_note = 0
 
     async def join(self) -> None:
-        def work(tx: Transaction) -> None:
+        def work(tx: Transaction) -> tuple[int, int, bool]:
             tables.read_tally(tx, self._queue)
-            roles = {role for _, role in self._presence.reap(tx, self._queue)}
+            roles = {peer.role for peer in self._presence.reap(tx, self._queue)}
             if "sole" in roles or ("worker" in roles and not self._terms.shared):
                 raise CrawlInUseError("this crawl is already running")
-            self.has_company = "worker" in roles
-            self._register(tx)
+            if "worker" not in roles:
+                notes.clear(tx, self._queue)
+            return *self._register(tx), "worker" in roles
 
-        await self._database.write(work)
+        self._worker, self.seat, self.has_company = await self._database.write(work)
+        self._presence.keep(self._worker)
 
-    def _register(self, tx: Transaction) -> None:
-        self._presence.forget(self._worker)
+    def _register(self, tx: Transaction) -> tuple[int, int]:
+        sql = "SELECT seat FROM workers WHERE storage = ? AND role = 'worker'"
+        taken = {seat for (seat,) in tx.rows(sql, self._queue)}
+        seat = min(set(range(len(taken) + 1)) - taken)
         role: Role = "worker" if self._terms.shared else "sole"
-        self._worker = self._presence.register(tx, self._queue, role)
+        return self._presence.register(tx, self._queue, role, seat), seat
 
     async def leave(self) -> None:
         def work(tx: Transaction) -> None:
-            tx.rows(f"SELECT 1 FROM storages WHERE id = ?{tx.for_update}", self._queue)
-            self._presence.retire(tx, self._queue, self._worker)
+            tables.lock(tx, self._queue)
+            retire(tx, self._queue, self._worker)
 
-        self._presence.forget(self._worker)
-        await self._database.write(work)
+        try:
+            await self._database.write(work)
+        finally:
+            self._presence.forget(self._worker)
 
     async def commit(self, batch: Batch) -> Receipt:
-        return await self._database.write(lambda tx: self._commit(tx, batch))
-
-    def _commit(self, tx: Transaction, batch: Batch) -> Receipt:
-        queue = tables.read_tally(tx, self._queue)
-        receipt = Receipt(tables.read_tally(tx, self._dataset), 0)
-        now = tx.now()
-        receipt.lost = not tx.execute(
-            "UPDATE workers SET heard = ?, locked_until = ? WHERE id = ?",
-            *(now, now + max(LOCK_SECONDS, self._terms.lock_seconds), self._worker),
+        receipt, worker, self.seat, self._last_note = await self._database.write(
+            lambda tx: self._commit(tx, batch)
         )
         if receipt.lost:
-            self._register(tx)
-        settlements = [] if receipt.lost else self._within_limit(batch, queue, receipt.tally)
-        add_counts(receipt.tally, batch.counts)
-        self._mark(tx, settlements, queue, receipt)
-        self._store_results(tx, settlements, batch.writes, receipt.tally)
-        self._add_links(tx, settlements, batch.writes, queue, receipt)
-        for host, count in batch.wanted.items():
-            found = sorted(tx.rows(_LEASE, self._worker, self._queue, host, count))
-            receipt.leases[host] = [
-                Lease(row_id, rows.decode_request(data, depth), memo)
-                for _, row_id, data, depth, memo in found
-            ]
-        tables.write_tally(tx, self._queue, queue)
-        tables.write_tally(tx, self._dataset, receipt.tally)
-        receipt.pending = int(queue.get("total", 0) - queue.get("handled", 0))
+            self._presence.keep(worker, instead_of=self._worker)
+            self._worker = worker
         return receipt
+
+    def _commit(self, tx: Transaction, batch: Batch) -> tuple[Receipt, int, int, int]:
+        """Returns the receipt, this worker's id and seat, and the number of the last note."""
+        worker, seat = self._worker, self.seat
+        tables.lock(tx, self._queue)
+        tables.lock(tx, self._dataset)
+        [(*tallies, is_alive, peers, promised)] = tx.rows(
+            _STANDING, self._queue, self._dataset, worker, worker, worker, self._queue
+        )
+        if None in tallies:
+            raise StorageError("this run's storage has been dropped")
+        queue, tally = map(tables.decode_tally, tallies)
+        receipt = Receipt(tally, 0, lost=not is_alive)
+        if receipt.lost:
+            worker, seat = self._register(tx)
+            # Its state and sessions may be another worker's by now.
+            loose = Writes(links=batch.writes.links, forefront=batch.writes.forefront)
+            batch = Batch(writes=loose, counts=batch.counts, wanted=batch.wanted)
+        settlements = self._within_limit(batch, queue, tally)
+        add_counts(tally, batch.counts)
+        self._mark(tx, settlements, queue, receipt)
+        self._store_results(tx, settlements, batch.writes, tally)
+        self._add_links(tx, settlements, batch.writes, queue, receipt)
+        receipt.pending = int(queue.get("total", 0) - queue.get("handled", 0))
+        held = batch.held + self._lease(tx, worker, batch.wanted, peers, receipt)
+        if self._terms.shared:
+            receipt.notes = notes.exchange(tx, self._queue, queue, self._last_note, batch.notes)
+            if (limit := self._terms.max_pages) is not None:
+                free = max(0, limit - int(tally.get("pages", 0)) - (promised or 0))
+                fair = min(held, math.ceil(free / (peers + 1)))
+                receipt.allowance = min(free, max(batch.allowance, fair))
+        now = tx.now()
+        tx.send(
+            "UPDATE workers SET heard = ?, locked_until = ?, allowance = ? WHERE id = ?",
+            *(now, now + max(LOCK_SECONDS, self._terms.lock_seconds)),
+            *(receipt.allowance or 0, worker),
+        )
+        tables.write_tally(tx, self._queue, queue)
+        tables.write_tally(tx, self._dataset, tally)
+        return receipt, worker, seat, int(queue.get("notes", 0))
+
+    def _lease(
+        self, tx: Transaction, worker: int, wanted: dict[str, int], peers: int, receipt: Receipt
+    ) -> int:
+        granted = wanted
+        if peers:
+            # A short queue is split, so that no worker sits on what the others could be doing.
+            most = max(_FEWEST_LEASES, receipt.pending // (2 * (peers + 1)))
+            granted = {host: min(count, most) for host, count in wanted.items()}
+        receipt.leases = {host: [] for host in wanted}
+        leases = receipt.leases
+        found = sorted(rows.lease(tx, self._queue, worker, granted))
+        for _, row_id, host, data, depth, memo in found:
+            leases[host].append(Lease(row_id, rows.decode_request(data, depth), memo))
+        if peers:
+            receipt.hosts += [h for h in wanted if wanted[h] > granted[h] == len(leases[h])]
+        return len(found)
 
     def _within_limit(self, batch: Batch, queue: Tally, tally: Tally) -> list[Settlement]:
         """Count the settlements. A page past a limit that other workers reached waits again."""
@@ -148,11 +199,11 @@ class SqlLedger:
     ) -> None:
         retried = [each.lease for each in settlements if each.lease.request.errors]
         if retried:
-            tx.execute_many(
+            tx.send_many(
                 "UPDATE requests SET data = ? WHERE id = ?",
                 [(rows.encode_request(lease.request), lease.id) for lease in retried],
             )
-        tx.execute_many(
+        tx.send_many(
             "UPDATE requests SET state = ?, worker = NULL, memo = ? WHERE id = ?",
             [
                 (
@@ -214,9 +265,9 @@ class SqlLedger:
             if requests and len(requests) > rows.insert_requests(
                 tx, self._queue, queue, requests, forefront=forefront, depth_group=group_of
             ):
-                tx.execute_many(
+                tx.send_many(
                     "UPDATE requests SET depth = ?"
-                    " WHERE storage = ? AND key = ? AND depth > ? AND state + 0 < 3",
+                    " WHERE storage + 0 = ? AND key = ? AND depth > ? AND state + 0 < 3",
                     [
                         (r.depth, self._queue, rows.stored_key(r.unique_key), r.depth)
                         for r in requests
@@ -232,8 +283,8 @@ class SqlLedger:
         freed = tx.rows(
             "UPDATE requests SET state = 0"
             " WHERE storage = ? AND depth_group = ? AND state = 2 AND depth <= 1 + ("
-            "  SELECT min(depth) FROM requests"
-            "  WHERE storage = ? AND depth_group = ? AND depth_group IS NOT NULL AND state < 3"
+            "  SELECT depth FROM requests WHERE storage = ? AND depth_group = ?"
+            "  AND depth_group IS NOT NULL AND state + 0 < 3 ORDER BY depth LIMIT 1"
             " ) RETURNING host",
             *(self._queue, group, self._queue, group),
         )
@@ -243,32 +294,49 @@ class SqlLedger:
         """Every commit renews all of this worker's leases, and the engine commits regularly."""
 
     async def survey(self) -> Survey:
-        def work(tx: Transaction) -> Survey:
+        def look(tx: Transaction) -> tuple[Survey, bool]:
+            """Without the queue's lock. Also says whether something needs healing."""
+            alive, dead = self._presence.others(tx, self._queue)
+            waiting, leased = rows.open_states(tx, self._queue)
+            found = tx.rows(_HOSTS, self._queue, self._last_host, self._queue, _SURVEY_HOSTS)
+            is_stuck = not waiting and not leased and tx.rows(_ANY_HELD, self._queue)
+            return (
+                Survey([host for (host,) in found], len(found) == _SURVEY_HOSTS, waiting, leased),
+                bool(is_stuck or dead or any(peer.role == "client" for peer in alive)),
+            )
+
+        def heal(tx: Transaction) -> tuple[Survey, bool]:
             tables.read_tally(tx, self._queue)
             self._client.heal(tx)
-            waiting, leased = rows.open_states(tx, self._queue)
-            if not waiting and not leased:
+            if not any(rows.open_states(tx, self._queue)):
                 # Held requests that nothing is left to release: their elders went another way.
-                sql = "UPDATE requests SET state = 0 WHERE storage = ? AND state = 2"
-                waiting = tx.execute(sql, self._queue) > 0
-            found = tx.rows(_HOSTS, self._queue, self._last_host, self._queue, _SURVEY_HOSTS)
-            return Survey([host for (host,) in found], len(found) == _SURVEY_HOSTS, waiting, leased)
+                tx.send(
+                    "UPDATE requests SET state = 0 WHERE storage = ? AND state = 2", self._queue
+                )
+            return look(tx)
 
-        survey = await self._database.write(work)
+        survey, needs_healing = await self._database.read(look)
+        if needs_healing:
+            survey, _ = await self._database.write(heal)
         self._last_host = survey.hosts[-1] if survey.more_hosts else ""
         return survey
 
     async def claim(self, lease: Lease, final: Request) -> bool:
+        worker = self._worker
+
         def work(tx: Transaction) -> bool:
             queue = tables.read_tally(tx, self._queue)
+            if not is_registered(tx, worker):
+                return False  # The next commit will say that the lease is lost.
             rows.insert_requests(tx, self._queue, queue, [final])
             [(row_id, state, claimed_by, memo)] = tx.rows(
-                "SELECT id, state, claimed_by, memo FROM requests WHERE storage = ? AND key = ?",
+                "SELECT id, state, claimed_by, memo FROM requests"
+                " WHERE storage + 0 = ? AND key = ?",
                 *(self._queue, rows.stored_key(final.unique_key)),
             )
             if state in (State.WAITING, State.HELD) and not memo:
                 sql = "UPDATE requests SET state = 6, claimed_by = ? WHERE id = ?"
-                tx.execute(sql, lease.id, row_id)
+                tx.send(sql, lease.id, row_id)
                 queue["total"] -= 1
                 claimed_by = lease.id
             tables.write_tally(tx, self._queue, queue)
@@ -278,65 +346,9 @@ class SqlLedger:
         return await self._database.write(work)
 
     async def requeue_failures(self, chosen: Callable[[Failure], bool]) -> None:
-        def work(tx: Transaction) -> None:
-            queue, tally = tables.read_tally(tx, self._queue), tables.read_tally(tx, self._dataset)
-            listed = tables.read_tally(tx, self._failures)
-            sql = "SELECT request, data FROM items WHERE storage = ?"
-            for row_id, data in tx.rows(sql, self._failures):
-                failure = msgspec.json.decode(data, type=Failure)
-                if not chosen(failure):
-                    continue
-                tables.forget_items(tx, self._failures, listed, [row_id])
-                for is_counted, memo in tx.rows(
-                    "UPDATE requests SET state = 0, data = ? WHERE id = ? AND state = 5"
-                    " RETURNING is_counted, memo",
-                    *(rows.encode_request(for_new_attempt(failure.request)), row_id),
-                ):
-                    queue["handled"] -= is_counted
-                    undone = {"failed": -is_counted, f"error:{failure.cause}": -is_counted}
-                    add_counts(tally, undone | {"revisits": int(bool(memo))})
-            for storage, counters in (
-                (self._queue, queue),
-                (self._dataset, tally),
-                (self._failures, listed),
-            ):
-                tables.write_tally(tx, storage, counters)
-
-        await self._database.write(work)
+        ids = (self._queue, self._dataset, self._failures)
+        await self._database.write(lambda tx: reopening.requeue_failures(tx, *ids, chosen))
 
     async def begin_recrawl(self, number: int) -> None:
-        """Make every request wait again, unless re-crawl `number` has already begun."""
-
-        def work(tx: Transaction) -> None:
-            queue, old = tables.read_tally(tx, self._queue), tables.read_tally(tx, self._dataset)
-            if old.get("recrawl", 0) >= number:
-                return
-            for row_id, data, depth in tx.rows(
-                "SELECT id, data, depth FROM requests WHERE storage = ? AND id IN ("
-                " SELECT request FROM items WHERE storage = ?)",
-                *(self._queue, self._failures),
-            ):
-                renewed = rows.encode_request(for_new_attempt(rows.decode_request(data, depth)))
-                tx.execute("UPDATE requests SET data = ? WHERE id = ?", renewed, row_id)
-            known = "FROM requests WHERE storage = ? AND length(memo) > 0 AND state <> 6"
-            [(pages,)] = tx.rows(f"SELECT count(*) {known}", self._queue)
-            # Under a lower limit the other pages go unchecked, and keep their records.
-            revisits = tx.execute(
-                "UPDATE requests SET state = 0, rank = ?"
-                f" WHERE id IN (SELECT id {known} ORDER BY id LIMIT ?)",
-                *(_REVISIT_RANK, self._queue, self._terms.max_pages or pages),
-            )
-            tx.execute(
-                "UPDATE requests SET state = 0"
-                " WHERE storage = ? AND state IN (3, 4, 5) AND coalesce(length(memo), 0) = 0",
-                self._queue,
-            )
-            tables.write_tally(tx, self._queue, queue | {"handled": pages - revisits})
-            last = old.get("last_position", 0)
-            tally = {"items": old.get("items", 0), "last_position": last, "recrawl": number}
-            tally |= {"unchanged_through": last, "pages": pages, "revisits": revisits}
-            tables.write_tally(tx, self._dataset, tally)
-            tx.execute("DELETE FROM items WHERE storage = ?", self._failures)
-            tables.write_tally(tx, self._failures, {})
-
-        await self._database.write(work)
+        ids, limit = (self._queue, self._dataset, self._failures), self._terms.max_pages
+        await self._database.write(lambda tx: reopening.begin_recrawl(tx, *ids, number, limit))

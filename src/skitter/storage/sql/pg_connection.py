@@ -80,6 +80,7 @@ def parse_url(url: str) -> dict[str, Any]:
 
 class Connection:
     for_update = " FOR UPDATE"
+    is_remote = True
 
     def __init__(self, parameters: dict[str, Any]) -> None:
         try:

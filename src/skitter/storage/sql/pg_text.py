@@ -30,6 +30,7 @@ class Writer:
     def literal(self, value: Any) -> str:
         if (write := self._literals.get(type(value))) is not None:
             return write(value)
+        kind: type
         for kind in (int, float, bytes, str):
             if isinstance(value, kind):
                 return self._literals[kind](kind(value))
@@ -46,14 +47,13 @@ class Writer:
         terms: list[str] = []
         varying = []
         for column in zip(*rows, strict=True):
-            # A constant tells the planner more, and a column of only NULL would have no type.
-            if column.count(column[0]) == len(column):
-                terms.append(self.literal(column[0]))
+            # Such a column would have no type. No other becomes a constant, because the planner
+            # might then start from the table instead of from these rows.
+            if column.count(None) == len(column):
+                terms.append("NULL")
             else:
                 varying.append(column)
                 terms.append(f"given.column{len(varying)}")
-        if not varying:
-            return _fill(sql, terms)
         head, _, condition = _fill(sql.replace(" WHERE ", "\0", 1), terms).partition("\0")
         joining = "USING" if sql.startswith("DELETE") else "FROM"
         table = self.table(list(zip(*varying, strict=True)))

@@ -13,7 +13,8 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 from skitter.errors import StorageError
-from skitter.storage.sql.database import Database, T, Transaction, is_hurried
+from skitter.storage.sql.database import Database, T, Transaction
+from skitter.storage.sql.hurry import is_hurried
 from skitter.storage.sql.pg_connection import (
     CLOCK,
     Connection,
@@ -155,7 +156,7 @@ class _Line:
         self._connection = connection
         return connection
 
-    def _sign_off(self) -> None:
+    def _sign_off(self) -> Any:
         if (tx := self._connection) is not None and self._writes:
             with suppress(PassingError, RefusedError):
                 tx.begin()

@@ -29,7 +29,8 @@ _decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 class SqlProduct(Product):
     kind: ClassVar[str]
-    table: ClassVar[str]
+    #: Where its rows are: tables, each with the start of a condition on the storage's id.
+    contents: ClassVar[tuple[str, ...]]
 
     def __init__(self, database: Database, presence: Presence, storage_id: int) -> None:
         self.database = database
@@ -59,7 +60,7 @@ class SqlProduct(Product):
         def work(tx: Transaction) -> None:
             tx.execute("DELETE FROM storages WHERE id = ?", self.id)
             tx.execute("DELETE FROM workers WHERE storage = ?", self.id)
-            tx.execute(f"DELETE FROM {self.table} WHERE storage = ?", self.id)
+            self._delete_contents(tx)
 
         await self.database.write(work)
 
@@ -68,12 +69,16 @@ class SqlProduct(Product):
 
     def empty(self, tx: Transaction) -> None:
         tables.write_tally(tx, self.id, {})
-        tx.execute(f"DELETE FROM {self.table} WHERE storage = ?", self.id)
+        self._delete_contents(tx)
+
+    def _delete_contents(self, tx: Transaction) -> None:
+        for rows in self.contents:
+            tx.send(f"DELETE FROM {rows} = ?", self.id)
 
 
 class SqlDataset(SqlProduct, DatasetBackend):
     kind = "dataset"
-    table = "items"
+    contents = ("items WHERE storage",)
     _read_count = 16
 
     async def push_data(self, items: Sequence[dict[str, Any]]) -> None:
@@ -141,7 +146,7 @@ def _as_unchanged(item: bytes) -> bytes:
 
 class SqlStore(SqlProduct, KeyValueStoreBackend):
     kind = "store"
-    table = "entries"
+    contents = ("entries WHERE storage",)
 
     async def get_value(self, key: str) -> StoredValue | None:
         sql = "SELECT content_type, data FROM entries WHERE storage = ? AND key = ? ORDER BY part"

@@ -13,16 +13,17 @@ from skitter.storage.contract import (
 from skitter.storage.ledger import State
 from skitter.storage.sql import requests as rows
 from skitter.storage.sql import tables
-from skitter.storage.sql.database import Transaction
+from skitter.storage.sql.database import Transaction, rows_for
 from skitter.storage.sql.products import SqlProduct
+from skitter.storage.sql.workers import is_registered, retire
 
 _HEAL_SECONDS = 1.0
-_MINE = "storage = ? AND key = ? AND state = 1 AND worker + 0 = ?"
+_MINE = "storage + 0 = ? AND key = ? AND state = 1 AND worker + 0 = ?"
 
 
 class SqlQueue(SqlProduct, RequestQueueBackend):
     kind = "queue"
-    table = "requests"
+    contents = ("requests WHERE storage + 0", "notes WHERE storage + 0")
     _lock_seconds = LOCK_SECONDS
     _worker: int | None = None
     _next_heal = 0.0
@@ -51,48 +52,45 @@ class SqlQueue(SqlProduct, RequestQueueBackend):
         return await self.database.write(work)
 
     def _states(self, tx: Transaction, keys: list[bytes]) -> dict[bytes, int]:
-        states: dict[bytes, int] = {}
-        for start in range(0, len(keys), 500):
-            some = keys[start : start + 500]
-            marks = ", ".join("?" * len(some))
-            sql = f"SELECT key, state FROM requests WHERE storage = ? AND key IN ({marks})"
-            states.update((key, state) for key, state in tx.rows(sql, self.id, *some))
-        return states
+        sql = (
+            "SELECT key, state FROM {given} CROSS JOIN requests"
+            " WHERE storage + 0 = column1 AND key = column2"
+        )
+        return dict(rows_for(tx, sql, [(self.id, key) for key in keys]))
 
     async def get_request(self, unique_key: str) -> Request | None:
-        sql = "SELECT data, depth FROM requests WHERE storage = ? AND key = ?"
+        sql = "SELECT data, depth FROM requests WHERE storage + 0 = ? AND key = ?"
         key = rows.stored_key(unique_key)
         found = await self.database.read(lambda tx: tx.rows(sql, self.id, key))
         return rows.decode_request(*found[0]) if found else None
 
     async def fetch_next_request(self) -> Request | None:
-        def work(tx: Transaction) -> tuple[int, Request | None]:
+        def work(tx: Transaction) -> Request | None:
             tables.read_tally(tx, self.id)
             worker = self._register(tx)
             if time.monotonic() >= self._next_heal or not rows.open_states(tx, self.id)[0]:
                 self.heal(tx)
             found = tx.rows(
                 "UPDATE requests SET state = 1, worker = ?, locked_until = ? WHERE id = ("
-                " SELECT id FROM requests WHERE storage = ? AND state = 0 ORDER BY rank, id LIMIT 1"
-                ") RETURNING data, depth",
+                " SELECT id FROM requests WHERE storage = ? AND state = 0 AND is_counted >= 0"
+                " ORDER BY rank, id LIMIT 1) RETURNING data, depth",
                 *(worker, tx.now() + self._lock_seconds, self.id),
             )
-            return worker, rows.decode_request(*found[0]) if found else None
+            return rows.decode_request(*found[0]) if found else None
 
-        self._worker, request = await self.database.write(work)
-        return request
+        return await self.database.write(work)
 
     def _register(self, tx: Transaction) -> int:
-        if self._worker is not None:
-            if tx.rows("SELECT 1 FROM workers WHERE id = ?", self._worker):
-                return self._worker
-            self.presence.forget(self._worker)
-        return self.presence.register(tx, self.id, "client")
+        """Here and not after the commit, because the next call may be on its way already."""
+        if self._worker is None or not is_registered(tx, self._worker):
+            earlier, self._worker = self._worker, self.presence.register(tx, self.id, "client")
+            self.presence.keep(self._worker, instead_of=earlier)
+        return self._worker
 
     def heal(self, tx: Transaction) -> None:
         """Free expired locks and those of dead workers. Needs the queue's lock."""
         self._next_heal = time.monotonic() + _HEAL_SECONDS
-        for worker, role in self.presence.reap(tx, self.id):
+        for worker, role, _ in self.presence.reap(tx, self.id):
             if role == "client":
                 tx.execute(
                     "UPDATE requests SET state = 0, worker = NULL, locked_until = NULL"
@@ -144,7 +142,7 @@ class SqlQueue(SqlProduct, RequestQueueBackend):
     async def is_in_use(self) -> bool:
         """Whether a live run is working on this queue."""
         alive, _ = await self.database.read(lambda tx: self.presence.others(tx, self.id))
-        return any(role != "client" for _, role in alive)
+        return any(role != "client" for _, role, _ in alive)
 
     async def set_expected_request_processing_time(self, seconds: float) -> None:
         self._lock_seconds = max(self._lock_seconds, seconds)
@@ -163,4 +161,4 @@ class SqlQueue(SqlProduct, RequestQueueBackend):
         if (worker := self._worker) is not None:
             self._worker = None
             self.presence.forget(worker)
-            await self.database.write(lambda tx: self.presence.retire(tx, self.id, worker))
+            await self.database.write(lambda tx: retire(tx, self.id, worker))

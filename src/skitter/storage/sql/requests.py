@@ -1,13 +1,13 @@
 """Reading and writing the rows of queues, inside a transaction."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
 from skitter.request import Request
 from skitter.storage.ledger import SECONDS_PER_PRIORITY, State, Tally
-from skitter.storage.sql.database import Row, Transaction
+from skitter.storage.sql.database import Row, Transaction, rows_for
 from skitter.urls import host_and_port
 
 _LONGEST_KEY = 256
@@ -16,7 +16,16 @@ _decode_request = msgspec.json.Decoder(Request).decode
 
 _INSERT = """
 INSERT INTO requests (storage, key, host, state, rank, depth, is_counted, depth_group, data)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (storage, key) DO NOTHING"""
+VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+_LEASE = "UPDATE requests SET state = 1, worker = "
+_LEASED = "RETURNING rank, id, host, data, depth, memo"
+_LEASE_ONE_HOST = f"""{_LEASE} ? WHERE id IN (
+    SELECT id FROM requests WHERE storage = ? AND host = ? AND state = 0 ORDER BY rank, id LIMIT ?
+) {_LEASED}"""
+_LEASE_MANY_HOSTS = f"""WHERE id = ANY (ARRAY(SELECT id FROM {{given}}, LATERAL (
+    SELECT id FROM requests WHERE storage = column1 AND host = column2 AND state = 0
+    ORDER BY rank, id LIMIT column3
+) AS next)) {_LEASED}"""
 
 
 def stored_key(unique_key: str) -> bytes:
@@ -76,8 +85,16 @@ def insert_requests(
     return added + (tx.execute_many(_INSERT, sitemaps) if sitemaps else 0)
 
 
+def lease(tx: Transaction, queue: int, worker: int, wanted: Mapping[str, int]) -> list[Row]:
+    """The first waiting requests of each host: rank, id, host, data, depth and memo."""
+    asked = [(queue, host, count) for host, count in wanted.items()]
+    if tx.is_remote:
+        return rows_for(tx, f"{_LEASE}{worker:d} {_LEASE_MANY_HOSTS}", asked)
+    return [row for each in asked for row in tx.rows(_LEASE_ONE_HOST, worker, *each)]
+
+
 def release_leases(tx: Transaction, queue: int, worker: int) -> None:
-    tx.execute(
+    tx.send(
         "UPDATE requests SET state = 0, worker = NULL, locked_until = NULL"
         " WHERE storage = ? AND worker = ? AND state = 1",
         queue,

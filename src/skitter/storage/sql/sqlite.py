@@ -32,6 +32,7 @@ _SETTINGS = (
 
 class _Connection:
     for_update = ""
+    is_remote = False
     now = staticmethod(time.time)
 
     def __init__(self, path: Path | None, timeout: float = 0) -> None:

@@ -21,8 +21,14 @@ def read_tally(tx: Transaction, storage: int, *, lock: bool = True) -> Tally:
     return decode_tally(rows[0][0])
 
 
+def lock(tx: Transaction, storage: int) -> None:
+    """Take the lock of `read_tally` without waiting for an answer."""
+    if tx.for_update:
+        tx.send(f"SELECT 1 FROM storages WHERE id = ?{tx.for_update}", storage)
+
+
 def write_tally(tx: Transaction, storage: int, tally: Tally) -> None:
-    tx.execute(
+    tx.send(
         "UPDATE storages SET tally = ?, modified = ? WHERE id = ?",
         msgspec.json.encode(tally),
         tx.now(),
@@ -35,7 +41,7 @@ def append_items(
 ) -> None:
     """Each item comes with the id of the request that may later replace it, if any."""
     last = int(tally.get("last_position", 0))
-    tx.execute_many(
+    tx.send_many(
         "INSERT INTO items (storage, position, request, data) VALUES (?, ?, ?, ?)",
         [(dataset, position, *item) for position, item in enumerate(items, last + 1)],
     )
@@ -53,15 +59,22 @@ def forget_items(tx: Transaction, dataset: int, tally: Tally, requests: Sequence
 
 def write_values(tx: Transaction, store: int, values: Mapping[str, Value]) -> None:
     tally = read_tally(tx, store)
-    for name, value in values.items():
-        key = name.encode()
-        existed = tx.execute("DELETE FROM entries WHERE storage = ? AND key = ?", store, key) > 0
-        tally["items"] = tally.get("items", 0) - existed + (value is not None)
-        if value is not None:
-            for number, part in enumerate(_parts(value[0])):
-                tx.execute(
-                    "INSERT INTO entries VALUES (?, ?, ?, ?, ?)", store, key, number, value[1], part
-                )
+    keys = [(store, name.encode()) for name in values]
+    replaced = tx.execute_many(
+        "DELETE FROM entries WHERE storage = ? AND key = ? AND part = 0", keys
+    )
+    if replaced:
+        tx.send_many("DELETE FROM entries WHERE storage = ? AND key = ?", keys)
+    kept = {name: value for name, value in values.items() if value is not None}
+    tx.send_many(
+        "INSERT INTO entries VALUES (?, ?, ?, ?, ?)",
+        (
+            (store, name.encode(), number, content_type, part)
+            for name, (content, content_type) in kept.items()
+            for number, part in enumerate(_parts(content))
+        ),
+    )
+    tally["items"] = tally.get("items", 0) - replaced + len(kept)
     write_tally(tx, store, tally)
 
 

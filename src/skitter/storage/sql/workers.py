@@ -1,12 +1,14 @@
 """Who holds leases on a queue, and whether they are still alive."""
 
 import logging
+import math
 import os
 import socket
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import psutil
 
@@ -16,11 +18,21 @@ from skitter.storage.sql.requests import release_leases
 
 logger = logging.getLogger(__name__)
 
-HEARTBEAT_SECONDS = 2.5
+HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 12.0
+#: A longer gap in our own heartbeat means that the database may have been away for everyone.
+_GAP_SECONDS = 2.5 * HEARTBEAT_SECONDS
+_GRACE_SECONDS = 2 * HEARTBEAT_SECONDS
 
 #: A run that has the queue to itself, one of several that share it, or a plain queue client.
-Role = Literal["sole", "worker", "client"]
+#: A holder has no queue: it has shares of hosts, or a turn.
+Role = Literal["sole", "worker", "client", "holder"]
+
+
+class Peer(NamedTuple):
+    id: int
+    role: Role
+    seat: int
 
 
 class Presence:
@@ -31,44 +43,52 @@ class Presence:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._ids: set[int] = set()
+        self._ids: frozenset[int] = frozenset()
+        self._lock = threading.Lock()
         self._stop: threading.Event | None = None
         self._machine = _machine()
+        self._beat_at = math.inf
+        self._steady_from = -math.inf
 
-    def register(self, tx: Transaction, queue: int, role: Role) -> int:
+    def register(self, tx: Transaction, queue: int, role: Role, seat: int = 0) -> int:
+        """Add a row. It needs `keep` to stay alive."""
         [(worker,)] = tx.rows(
-            "INSERT INTO workers (storage, role, machine, pid, started, heard)"
-            " VALUES (?, ?, ?, ?, ?, ?) RETURNING id",
-            *(queue, role, self._machine, os.getpid(), _start_of(psutil.Process()), tx.now()),
+            "INSERT INTO workers (storage, role, machine, pid, started, heard, seat)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?) RETURNING id",
+            *(queue, role, self._machine, os.getpid(), _start_of(psutil.Process()), tx.now(), seat),
         )
-        self._ids.add(worker)
-        if self._stop is None:
-            self._stop = threading.Event()
-            name = "skitter-heartbeat"
-            threading.Thread(target=self._beat, args=(self._stop,), name=name, daemon=True).start()
         return int(worker)
 
-    def retire(self, tx: Transaction, queue: int, worker: int) -> None:
-        release_leases(tx, queue, worker)
-        tx.execute("DELETE FROM workers WHERE id = ?", worker)
+    def keep(self, worker: int, *, instead_of: int | None = None) -> None:
+        with self._lock:
+            self._ids = self._ids - {instead_of} | {worker}
+            if self._stop is None:
+                self._stop = stop = threading.Event()
+                self._beat_at = time.monotonic()
+                name = "skitter-heartbeat"
+                threading.Thread(target=self._beat, args=(stop,), name=name, daemon=True).start()
 
     def forget(self, worker: int) -> None:
-        self._ids.discard(worker)
-        if not self._ids and self._stop is not None:
-            self._stop.set()
-            self._stop = None
+        with self._lock:
+            self._ids -= {worker}
+            if not self._ids and self._stop is not None:
+                self._stop.set()
+                self._stop, self._beat_at = None, math.inf
 
-    def others(self, tx: Transaction, queue: int) -> tuple[list[tuple[int, Role]], list[int]]:
-        """The workers that are alive, with their roles, and those that are dead."""
-        now = tx.now()
-        alive: list[tuple[int, Role]] = []
-        dead: list[int] = []
-        for worker, role, machine, pid, started, heard, locked_until in tx.rows(
-            "SELECT id, role, machine, pid, started, heard, locked_until FROM workers"
+    def others(self, tx: Transaction, queue: int) -> tuple[list[Peer], list[int]]:
+        """The workers that are alive, and those that are dead."""
+        found = tx.rows(
+            "SELECT id, role, seat, machine, pid, started, heard, locked_until FROM workers"
             " WHERE storage = ?",
             queue,
-        ):
-            is_silent = now - heard > SILENCE_SECONDS or now > (locked_until or now)
+        )
+        now = tx.now()
+        # After an outage everyone has been silent, and gets time to be heard again.
+        may_judge = self._steady_from <= time.monotonic() < self._beat_at + _GAP_SECONDS
+        alive: list[Peer] = []
+        dead: list[int] = []
+        for worker, role, seat, machine, pid, started, heard, locked_until in found:
+            is_silent = may_judge and (now - heard > SILENCE_SECONDS or now > (locked_until or now))
             if worker in self._ids:
                 is_dead = False
             elif machine == self._machine:
@@ -79,27 +99,47 @@ class Presence:
             if is_dead:
                 dead.append(worker)
             else:
-                alive.append((worker, role))
+                alive.append(Peer(worker, role, seat))
         return alive, dead
 
-    def reap(self, tx: Transaction, queue: int) -> list[tuple[int, Role]]:
+    def reap(self, tx: Transaction, queue: int) -> list[Peer]:
         """Free the leases of dead workers and return the living. Needs the queue's lock."""
         alive, dead = self.others(tx, queue)
         for worker in dead:
-            self.retire(tx, queue, worker)
+            retire(tx, queue, worker)
         return alive
 
     def _beat(self, stop: threading.Event) -> None:
         def write(tx: Transaction) -> None:
-            now = tx.now()
-            rows = [(now, worker) for worker in sorted(self._ids)]
-            tx.execute_many("UPDATE workers SET heard = ? WHERE id = ?", rows)
+            # A row that is locked is being renewed or removed, and must not hold up the others.
+            skipping = tx.for_update and f"{tx.for_update} SKIP LOCKED"
+            for worker in self._ids:
+                tx.send(
+                    "UPDATE workers SET heard = ?"
+                    f" WHERE id = (SELECT id FROM workers WHERE id = ?{skipping})",
+                    *(tx.now(), worker),
+                )
 
         while not stop.wait(HEARTBEAT_SECONDS):
             try:
                 self._database.write_aside(write)
             except StorageError as error:
                 logger.debug("heartbeat failed: %s", error)
+                continue
+            with self._lock:
+                if (now := time.monotonic()) - self._beat_at > _GAP_SECONDS:
+                    self._steady_from = now + _GRACE_SECONDS
+                if not stop.is_set():
+                    self._beat_at = now
+
+
+def is_registered(tx: Transaction, worker: int) -> bool:
+    return bool(tx.rows("SELECT 1 FROM workers WHERE id = ?", worker))
+
+
+def retire(tx: Transaction, queue: int, worker: int) -> None:
+    release_leases(tx, queue, worker)
+    tx.send("DELETE FROM workers WHERE id = ?", worker)
 
 
 def _machine() -> str:

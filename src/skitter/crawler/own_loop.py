@@ -1,0 +1,20 @@
+"""The event loop of a process that is ours alone: the command line's, or a worker's."""
+
+import asyncio
+import gc
+import sys
+
+
+def _new_loop() -> asyncio.AbstractEventLoop:
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
+def own_runner() -> asyncio.Runner:
+    # A crawl makes few cycles, and the default thresholds would keep rescanning what is imported.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 20)
+    return asyncio.Runner(loop_factory=_new_loop)

@@ -1,0 +1,79 @@
+"""Handlers in a run that several workers share: a state for each, and one cookie jar for all."""
+
+import logging
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from skitter.engine.handlers import SESSIONS_KEY, Handlers
+from skitter.fetching.cookies import CookieJar
+from skitter.storage.ledger import Receipt
+from skitter.storage.sql.ledger import SqlLedger
+from skitter.storage.sql.requests import stored_key
+
+logger = logging.getLogger("skitter")
+
+
+class SharedHandlers(Handlers):
+    #: Each cookie as the other workers know it, by domain, path and name.
+    _cookies: dict[bytes, bytes]
+    _has_warned = False
+
+    async def restore(self) -> None:
+        ledger = self.engine.frontier.ledger
+        assert isinstance(ledger, SqlLedger)
+        self.key_suffix = f":{ledger.seat}" if ledger.seat else ""
+        self._cookies = {}
+        await super().restore()
+
+    def use_state(self, default: Mapping[str, Any] | None) -> dict[str, Any]:
+        if self.key_suffix and not self._has_warned:
+            self._has_warned = True
+            logger.warning("use_state() is this worker's own; run.states() has every worker's")
+        return super().use_state(default)
+
+    def before_commit(self) -> None:
+        super().before_commit()
+        batch = self.engine.frontier.batch
+        # The cookies of a login are committed with its page, so they arrive with its links.
+        if SESSIONS_KEY + self.key_suffix in batch.writes.values:
+            batch.notes = self._changed_cookies()
+
+    async def after_commit(self, receipt: Receipt) -> None:
+        if receipt.notes and (jar := self._jar()) is not None:
+            jar.update(map(msgspec.json.decode, receipt.notes.values()))
+            held = _by_key(jar.export())
+            for key in receipt.notes:
+                self._cookies.pop(key, None)
+            self._cookies |= {key: held[key] for key in receipt.notes.keys() & held.keys()}
+        if receipt.lost:
+            # What this worker counted since its last commit is being done again by others.
+            conditions, cookies = self.engine.dispatcher.conditions, self._cookies
+            conditions.append(never := lambda: False)
+            await self.restore()
+            conditions.remove(never)
+            self._cookies = cookies
+
+    def _jar(self) -> CookieJar | None:
+        """Only the default session is one visitor for all. A pool's sessions stay apart."""
+        sessions = self.engine.parts.sessions
+        return sessions.get(time.monotonic()).cookies if sessions._lasting else None
+
+    def _changed_cookies(self) -> dict[bytes, bytes]:
+        if (jar := self._jar()) is None:
+            return {}
+        known, self._cookies = self._cookies, _by_key(jar.export())
+        changed = {key: data for key, data in self._cookies.items() if known.get(key) != data}
+        for key in known.keys() - self._cookies.keys():
+            cookie = msgspec.json.decode(known[key])
+            # A site that a full jar has forgotten as a whole did not delete anything.
+            if jar.site_state(f"http://{cookie['domain'].removeprefix('.')}/")[1]:
+                changed[key] = msgspec.json.encode(cookie | {"expires": 0})
+        return changed
+
+
+def _by_key(cookies: list[dict[str, Any]]) -> dict[bytes, bytes]:
+    encode = msgspec.json.encode
+    return {stored_key(f"{c['domain']};{c['path']};{c['name']}"): encode(c) for c in cookies}
