@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import UTC
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -36,6 +37,7 @@ class Response(msgspec.Struct):
         return media_type_of(self.headers.get("content-type", ""))
 
 
+@lru_cache(256)
 def media_type_of(content_type: str) -> str:
     return content_type.partition(";")[0].strip().lower()
 

@@ -7,7 +7,7 @@ normalised, which lets them slice instead of parse.
 import codecs
 import re
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -108,11 +108,15 @@ def target(url: str) -> str:
 
 def host_and_port(url: str) -> str:
     """The unit of politeness, such as "example.com:443"."""
-    secure = url[4] == "s"
-    authority = url[8 if secure else 7 : url.index("/", 8)]
+    return _host_and_port(url[: url.index("/", 8)])
+
+
+@lru_cache(4096)
+def _host_and_port(origin: str) -> str:
+    scheme, _, authority = origin.partition("://")
     if ":" in authority and not authority.endswith("]"):
         return authority
-    return authority + (":443" if secure else ":80")
+    return authority + (":443" if scheme == "https" else ":80")
 
 
 def hostname(url: str) -> str:
@@ -161,8 +165,12 @@ def unique_key(url: str) -> str:
     return f"{path}?{'&'.join(kept)}" if kept else path
 
 
+def distinct_targets(hrefs: Iterable[str]) -> Iterable[str]:
+    """Drop fragments, but not the "#": without it, a space before it would be trimmed."""
+    return dict.fromkeys([href[: href.find("#") + 1] or href for href in hrefs])
+
+
 def resolve_all(base: str, hrefs: Iterable[str], encoding: str | None = None) -> list[str]:
     """The distinct http(s) URLs that these links request, in order of first appearance."""
-    distinct = dict.fromkeys([href.partition("#")[0] for href in hrefs])
-    urls = dict.fromkeys([resolve(base, href, encoding) for href in distinct])
+    urls = dict.fromkeys([resolve(base, href, encoding) for href in distinct_targets(hrefs)])
     return [url for url in urls if url is not None]

@@ -105,9 +105,20 @@ bases = st.sampled_from(
 )
 
 
+def test_links_to_other_origins_are_skipped_once_each():
+    skips, root = [], "http://h/"
+    scope = Scope("host", Filters())
+    finder = LinkFinder(scope, None, {}, lambda url, reason: skips.append(url), pytest.fail)
+    for paths in ("ab", "bc", "ac"):
+        markup = "".join(f'<a href="http://o/{path}#x">x</a>' for path in paths)
+        page = Page.from_html(f'{markup}<a href="http://o@h/own">x</a>', url=root)
+        assert [r.url for r in finder.requests_from(page, Request(root), root)] == ["http://h/own"]
+    assert skips == ["http://o/a", "http://o/b", "http://o/c"]
+
+
 @given(st.lists(bases, min_size=3, max_size=5), st.lists(hrefs, min_size=10, max_size=20))
 def test_remembering_links_changes_no_result(pages, links):
-    finder = LinkFinder(Scope("all", Filters()), None, {}, lambda url, reason: None)
+    finder = LinkFinder(Scope("all", Filters()), None, {}, lambda url, reason: None, pytest.fail)
     markup = "".join(f'<a href="{href}">x</a>' for href in links)
     for base in pages:
         page = Page.from_html(markup, url=base)

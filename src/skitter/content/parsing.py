@@ -1,6 +1,7 @@
 """From bytes to text and to the tree that a browser would show."""
 
 import re
+from functools import lru_cache
 
 import turbohtml
 from turbohtml import Document, Element, Node
@@ -15,6 +16,7 @@ _SHADOW_HOSTS = (
 _CHARSET = re.compile(r";\s*charset\s*=\s*[\"']?([\w:.-]+)", re.IGNORECASE | re.ASCII)
 
 
+@lru_cache(256)
 def charset_of(content_type: str) -> str | None:
     found = _CHARSET.search(content_type)
     return found[1] if found else None

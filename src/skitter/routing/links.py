@@ -35,7 +35,7 @@ def prioritise(links: list[Request], page: Page, scorer: Scorer) -> None:
 class Rules:
     """The conditions of one kind of `enqueue_links` call, with the URLs that failed them."""
 
-    __slots__ = ("area", "area_of", "filters", "rejected", "root")
+    __slots__ = ("area", "area_of", "filters", "foreign", "rejected", "root")
 
     def __init__(self, root: str, strategy: str, area: str, filters: Filters) -> None:
         self.root = root
@@ -43,6 +43,8 @@ class Rules:
         self.area = area
         self.filters = filters
         self.rejected: set[str] = set()
+        #: Origins, with their slash, of which no URL passes.
+        self.foreign: set[str] = set()
 
 
 class LinkFinder:
@@ -52,8 +54,10 @@ class LinkFinder:
         max_depth: int | None,
         seen: dict[str, int],
         skip: Callable[[str, str], None],
+        notify: Callable[[str], None],
     ) -> None:
         """`seen` has the depth of each unique key that is known to be queued."""
+        self._notify = notify
         self.scope = scope
         self.max_depth = max_depth
         self.skip = skip
@@ -91,10 +95,21 @@ class LinkFinder:
     ) -> Iterator[Request]:
         """A request for each of the page's links that passes every condition."""
         rules = rules or self.rules(root, parent.url, None)
-        found = self._resolve(page.hrefs(selector), page.base_url, page.encoding)
+        if parent.root is None and rules.area_of(page.url) != rules.area:
+            self.report_departure(parent.url, page.url)
+        found = self._resolve(page.hrefs(selector), page.base_url, page.encoding, rules)
         return self.select(found, parent.depth + 1, page.url, rules, only_new=only_new)
 
-    def _resolve(self, hrefs: list[str], base: str, encoding: str | None) -> list[tuple[str, str]]:
+    def report_departure(self, start: str, loaded: str) -> None:
+        if self.max_depth != 0:
+            self._notify(
+                f"{start} redirects out of its scope, so the links there are not followed. "
+                f"Start from {loaded} to crawl that."
+            )
+
+    def _resolve(
+        self, hrefs: list[str], base: str, encoding: str | None, rules: Rules
+    ) -> list[tuple[str, str]]:
         """The URL and unique key of each usable href."""
         if self._remembered > REMEMBERED:
             self._remembered = 0
@@ -104,8 +119,17 @@ class LinkFinder:
         site = self._memory(path[: path.find("/", 8)], encoding)
         folder = self._memory(path[: path.rfind("/") + 1], encoding)
         found = []
-        for href in dict.fromkeys([href.partition("#")[0] for href in hrefs]):
+        for href, whole in {href.partition("#")[0]: href for href in hrefs}.items():
             if (link := folder.get(href) or site.get(href)) is None:
+                # Links that leave a site seldom repeat, but their origins do.
+                if href[: href.find("/", 8) + 1] in rules.foreign:
+                    if href not in rules.rejected:
+                        rules.rejected.add(href)
+                        self._remembered += 1
+                        self.skip(href, OUT_OF_SCOPE)
+                    continue
+                if href[-1:].isspace():
+                    href = whole  # Spaces are trimmed at the end, but not before a fragment.
                 if url := urls.resolve(base, href, encoding):
                     link = (url, urls.unique_key(url))
                 else:
@@ -164,6 +188,8 @@ class LinkFinder:
             self.skip(url, reason)
 
     def _objection(self, url: str, rules: Rules) -> str | None:
-        if rules.area_of(url) != rules.area:
-            return OUT_OF_SCOPE
-        return self.scope.objection(url, rules.root) or rules.filters.objection(url) or trap_in(url)
+        is_elsewhere = rules.area_of(url) != rules.area
+        reason = OUT_OF_SCOPE if is_elsewhere else self.scope.objection(url, rules.root)
+        if is_elsewhere or (reason and self.scope.excludes_origin(url, rules.root)):
+            rules.foreign.add(f"{urls.origin(url)}/")
+        return reason or rules.filters.objection(url) or trap_in(url)

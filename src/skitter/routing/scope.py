@@ -98,6 +98,7 @@ class Scope:
         self.filters = filters
         self.area_of = _AREAS[name or "all"]
         self._shared: set[str] = set()
+        self._shared_areas: set[str] = set()
         self._last_root = self._area = self._folder = ""
 
     def add_start(self, url: str) -> None:
@@ -111,7 +112,19 @@ class Scope:
             path = path[: path.rindex("/") + 1]
         else:
             path += "/"  # Until it is fetched, only this much is sure to be in its scope.
-        self._shared.add(self.area_of(url) + path)
+        self._shared_areas.add(area := self.area_of(url))
+        self._shared.add(area + path)
+
+    def excludes_origin(self, url: str, root: str) -> bool:
+        """Whether no URL of this origin is in scope."""
+        area = self.area_of(url)
+        return area != self.area_of(root) and area not in self._shared_areas
+
+    def add_root(self, root: str) -> None:
+        """The same for a start URL that has been fetched, so that its folder is known."""
+        if self.name == "path":
+            path = _path_of(root)
+            self.add_start(urls.origin(root) + path[: path.rindex("/") + 1])
 
     def objection(self, url: str, root: str) -> str | None:
         if not self.contains(url, root):
@@ -130,7 +143,11 @@ class Scope:
         if area == self._area and path.startswith(self._folder):
             return True
         end = 0
-        while len(self._shared) > 1 and (end := path.find("/", end) + 1):
+        while (
+            len(self._shared) > 1
+            and area in self._shared_areas
+            and (end := path.find("/", end) + 1)
+        ):
             if area + path[:end] in self._shared:
                 return True
         return False
