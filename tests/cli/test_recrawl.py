@@ -153,9 +153,9 @@ def test_pages_that_move_come_back_or_appear_behind_unchanged_ones(serve):
         return sorted(url.rpartition("/")[2] for url in by_url("out.jsonl"))
 
     assert crawl() == ["0", "a", "b", "d"]
-    manual.pages |= {"/a": redirect("/b"), "/c": html("c"), "/later": html("later")}
+    manual.pages |= {"/a": redirect("/b", 301), "/c": html("c"), "/later": html("later")}
     assert crawl() == ["0", "b", "c", "d", "later"]
-    manual.pages |= {"/a": html("a"), "/b": redirect("/e"), "/e": html("e")}
+    manual.pages |= {"/a": html("a"), "/b": redirect("/e", 308), "/e": html("e")}
     assert crawl() == crawl() == ["0", "a", "c", "d", "e", "later"]
 
 

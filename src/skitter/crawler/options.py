@@ -108,7 +108,10 @@ def start_request(plan: Plan, given: str | Request) -> Request:
     """Credentials in a start URL serve its whole origin, and stay out of storage."""
     request = as_request(given)
     if isinstance(given, str) and request.headers:
-        plan.credentials[urls.origin(request.url)] = request.headers["authorization"]
+        origin = urls.origin(request.url)
+        plan.credentials[origin] = basic = request.headers["authorization"]
+        if origin.startswith("http:") and urls.host_and_port(request.url).endswith(":80"):
+            plan.credentials.setdefault(f"https{origin[4:]}", basic)
         request.headers = None
     if plan.scope.name is not None:
         plan.scope.add_start(request.url)

@@ -13,7 +13,7 @@ from skitter.engine.handlers import Pages
 from skitter.engine.job import Job
 from skitter.engine.loop import Engine
 from skitter.errors import InvalidUrlError, RequestError
-from skitter.request import Request
+from skitter.request import Request, as_request
 from skitter.response import Response
 from skitter.routing.links import Scorer, prioritise
 from skitter.storage.ledger import Settlement, Writes
@@ -143,7 +143,8 @@ class Results(Pages):
         url = given.url if isinstance(given, Request) else given
         index, self._input_count = self._input_count, self._input_count + 1
         try:
-            request = start_request(self.engine.plan, given)
+            # Without links to follow, an input's credentials are for that input alone.
+            request = start_request(self.engine.plan, given) if self._order else as_request(given)
         except InvalidUrlError as invalid:
             error = RequestError(str(invalid), cause="invalid URL", retryable=False)
             self._deliver(Result(url, None if self._order else index, error=error))
@@ -156,18 +157,23 @@ class Results(Pages):
     async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
         self.require_body(response)
         page = Page.from_response(response, job.content)
-        is_page = is_page_type(response.media_type, response.url)
         if response.media_type == "application/pdf" or response.body.startswith(b"%PDF"):
             await asyncio.to_thread(getattr, page, "title")  # A damaged one is a failure.
         if self._order is not None:
-            if is_page:
-                links = list(self.engine.links.requests_from(page, job.request, job.root))
-                if self._scorer is not None:
-                    prioritise(links, page, self._scorer)
-                is_deep = self._order == "depth-first"
-                settlement.writes = Writes(forefront=links) if is_deep else Writes(links=links)
+            settlement.writes = self._follow(job, response, page)
             self.add_sitemaps(job, settlement)
         self._deliver(self._result(job, response, None, page))
+
+    async def links_of(self, job: Job, response: Response) -> Writes | None:
+        return self._follow(job, response, Page.from_response(response, job.content))
+
+    def _follow(self, job: Job, response: Response, page: Page) -> Writes | None:
+        if not is_page_type(response.media_type, response.url):
+            return None
+        links = list(self.engine.links.requests_from(page, job.request, job.root))
+        if self._scorer is not None:
+            prioritise(links, page, self._scorer)
+        return Writes(forefront=links) if self._order == "depth-first" else Writes(links=links)
 
     async def fail(self, job: Job, error: RequestError, settlement: Settlement) -> None:
         self._deliver(self._result(job, job.response, error, None))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from skitter import urls
 from skitter.engine.job import Job
-from skitter.engine.settle import DUPLICATE, Skip, StalledError, as_request_error, decide, one_line
+from skitter.engine.settle import HAS_RECORD, Skip, StalledError, as_request_error, decide, one_line
 from skitter.errors import RequestError, StorageError
 from skitter.storage.ledger import Failure, State
 
@@ -61,8 +61,9 @@ def own_error(job: Job, error: BaseException) -> Exception:
 async def _settle_trouble(engine: "Engine", job: Job, trouble: Exception) -> None:
     consumer, request, lease = job.consumer, job.request, job.lease
     if isinstance(trouble, Skip):
-        if trouble.reason == DUPLICATE or not consumer.must_answer(job):
+        if trouble.reason in HAS_RECORD or not consumer.must_answer(job):
             settlement = job.settlement(State.SKIPPED)
+            settlement.writes = trouble.writes
             consumer.skip(job, trouble.reason, settlement)
             if consumer.is_page:
                 engine.skip(request.url, trouble.reason)

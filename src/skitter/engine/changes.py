@@ -41,7 +41,7 @@ def memo_of(response: Response, depth: int) -> Memo:
 
 def still_applies(memo: Memo, url: str, depth: int) -> bool:
     """A page that is now nearer the start may lead to links that were too deep before."""
-    return memo.url == url and memo.depth == depth
+    return memo.url == url and memo.depth <= depth
 
 
 def add_validators(memo: Memo, outgoing: Request) -> None:

@@ -6,8 +6,12 @@ from random import uniform
 
 from skitter.checks import check_count, check_number
 from skitter.errors import FetchError, RequestError
+from skitter.storage.ledger import Writes
 
 DUPLICATE = "duplicate"
+AWAY = "redirected for now"
+#: The reasons to skip a request whose page has a record all the same.
+HAS_RECORD = (DUPLICATE, AWAY)
 _PASSING_STATUSES = (408, 425, 429)
 _LONGEST_MESSAGE = 500
 
@@ -15,9 +19,12 @@ _LONGEST_MESSAGE = 500
 class Skip(Exception):
     """Ends a request that should not be handled, which is no failure unless it was a start URL."""
 
-    def __init__(self, reason: str, detail: str | None = None) -> None:
+    def __init__(
+        self, reason: str, detail: str | None = None, *, writes: Writes | None = None
+    ) -> None:
         super().__init__(detail or reason)
         self.reason = reason
+        self.writes = writes
 
 
 class StalledError(FetchError):

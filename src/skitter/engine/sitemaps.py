@@ -12,6 +12,7 @@ from skitter.politeness import RobotsRules, SitemapParser
 from skitter.request import Request
 from skitter.response import Response
 from skitter.routing.loaders import sitemap_request
+from skitter.routing.scope import site_of
 from skitter.storage.ledger import Settlement, State, Writes
 
 if TYPE_CHECKING:
@@ -61,7 +62,19 @@ class Sitemaps(Consumer):
         else:
             parser.feed(response.body)  # Empty, unless the fetcher knows nothing of sinks.
             parser.close()
+        if self._engine.plan.sitemaps and self._engine.plan.scope.name == "path":
+            await self._await_starts(site_of(job.root))
         self._take(job, settlement)
+
+    async def _await_starts(self, site: str) -> None:
+        """The folder of a start URL that is still under way is not yet part of the scope."""
+        running = self._engine.dispatcher.running
+        while tasks := [
+            job.task
+            for job in running
+            if job.task and job.request.root is None and job.lease and site_of(job.root) == site
+        ]:
+            await asyncio.wait(tasks)
 
     async def fail(self, job: Job, error: RequestError, settlement: Settlement) -> None:
         if job.note is not None:

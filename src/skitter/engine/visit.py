@@ -1,5 +1,6 @@
 """One hop of a job: the cache, the network, and what the answer's status means."""
 
+import math
 import time
 from functools import partial
 from typing import TYPE_CHECKING
@@ -7,20 +8,23 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from skitter import urls
+from skitter.engine.changes import decode_memo
 from skitter.engine.job import DEFAULT_OPTIONS, Job
 from skitter.engine.lanes import nudge
-from skitter.engine.settle import DUPLICATE, Skip, status_error
+from skitter.engine.settle import AWAY, DUPLICATE, Skip, status_error
 from skitter.errors import BlockedError, FetchError
 from skitter.fetching.blocks import detect_block
 from skitter.politeness import ABANDONED, FAILED, Outcome, outcome_of, parse_retry_after
 from skitter.request import Request, Transfer
 from skitter.response import Response
-from skitter.routing.scope import OUT_OF_SCOPE, root_after_redirect, trap_in
+from skitter.routing.scope import OUT_OF_SCOPE, root_after_redirect, site_of, trap_in
+from skitter.storage.ledger import Writes
 
 if TYPE_CHECKING:
     from skitter.engine.loop import Engine
 
-_REDIRECTS = (301, 302, 303, 307, 308)
+_MOVED = (301, 308)
+_REDIRECTS = (*_MOVED, 302, 303, 307)
 _REFUSALS = (429, 503)
 _BLOCKS = (401, 403)
 #: Any other header may be a credential, so it stays behind when a redirect leaves the origin.
@@ -63,7 +67,7 @@ class Visitor:
             self._redirect(job, response)
             return None
         if (job.redirects or response.rendered) and job.consumer.is_page:
-            await self._arrive(job, response.url)
+            await self._arrive(job, response)
         return response
 
     def _outgoing(self, job: Job) -> Request:
@@ -177,6 +181,8 @@ class Visitor:
             message = f"more than {job.consumer.most_redirects} redirects"
             raise FetchError(message, cause="redirect loop", retryable=False, status=status)
         self._check_scope(job, target)
+        if status not in _MOVED:
+            job.detours += (hop.url,)
         job.hop = following = replace(hop, url=target)
         if (status == 303 and hop.method != "HEAD") or (status < 303 and hop.method == "POST"):
             following.method, following.payload = "GET", None
@@ -204,16 +210,13 @@ class Visitor:
         except Skip as skip:
             raise FetchError(str(skip), cause=skip.reason, retryable=False) from None
 
-    async def _arrive(self, job: Job, final_url: str) -> None:
+    async def _arrive(self, job: Job, response: Response) -> None:
         """Deal with a page whose URL is not the one that was asked for."""
-        request, scope = job.request, self._plan.scope
+        request, final_url = job.request, response.url
         if request.root is None:
             job.root = root_after_redirect(request.url, final_url)
-            if not scope.contains(final_url, job.root):
-                self._engine.notify(
-                    f"{request.url} redirects out of its scope, so the links there are not "
-                    f"followed. Start from {final_url} to crawl that."
-                )
+            if not self._plan.scope.contains(final_url, job.root):
+                self._engine.links.report_departure(request.url, final_url)
         key = urls.unique_key(final_url)
         has_own_key = request.unique_key != urls.unique_key(request.url)
         if key == request.unique_key or has_own_key or job.lease is None:
@@ -221,9 +224,20 @@ class Visitor:
         final = replace(
             request, url=final_url, unique_key=key, root=job.root, headers=job.hop.headers
         )
-        if not await self._engine.frontier.ledger.claim(job.lease, final):
-            self._engine.frontier.note_hosts(filter(None, [self._engine.frontier.ledger.any_host]))
+        if job.lease.memo and decode_memo(job.lease.memo).url in job.detours:
+            # As in an outage, its record stays. Where it points is a page of its own.
+            is_near = site_of(final_url) == site_of(request.url)
+            raise Skip(AWAY, writes=Writes(links=[final] if is_near else []))
+        frontier, max_depth = self._engine.frontier, self._plan.max_depth
+        known_depth = frontier.seen.get(key, math.inf)
+        if not await frontier.ledger.claim(job.lease, final):
+            # This is a shorter way to the page, so its links may be within the limit after all.
+            if max_depth and request.depth < min(max_depth, known_depth) and response.has_body:
+                raise Skip(DUPLICATE, writes=await job.consumer.links_of(job, response))
             raise Skip(DUPLICATE)
+        if max_depth:
+            frontier.seen[key] = request.depth = int(min(request.depth, known_depth))
+        frontier.note_hosts(filter(None, [frontier.ledger.any_host]))
         job.final_key = key
 
 

@@ -29,6 +29,7 @@ from skitter.storage.ledger import (
 from skitter.storage.queue import RequestQueue
 
 TALLY_KEY = "skitter:tally"
+_CLAIM = "skitter:claim"
 
 
 class BasicLedger:
@@ -47,7 +48,7 @@ class BasicLedger:
         self._queue, self._dataset, self._store, self._failures = queue, dataset, store, failures
         self._terms = terms
         self._ids = itertools.count(1)
-        self._leased: dict[int, Request] = {}
+        self._leased: dict[str, Request] = {}
         self._tally: Tally = {}
 
     async def join(self) -> None:
@@ -69,7 +70,7 @@ class BasicLedger:
         for settlement in reversed(batch.settlements):
             if settlement.state is State.WAITING:
                 await self._queue.backend.reclaim_request(
-                    self._leased.pop(settlement.lease.id), True
+                    self._leased.pop(settlement.lease.request.unique_key), True
                 )
         if batch.settlements or batch.counts:
             add_counts(self._tally, batch.counts)
@@ -83,7 +84,7 @@ class BasicLedger:
         if settlement.failure is not None:
             await self._failures.push_data(settlement.failure)
         await self._queue.backend.mark_request_as_handled(request)
-        del self._leased[settlement.lease.id]
+        del self._leased[request.unique_key]
         if request.is_page:
             count_settlement(self._tally, settlement)
 
@@ -107,9 +108,12 @@ class BasicLedger:
         while len(leases) < count:
             if (request := await self._queue.backend.fetch_next_request()) is None:
                 break
-            # A backend may hand out the object that it stores, and the engine changes its own.
-            leases.append(Lease(next(self._ids), msgspec.structs.replace(request)))
-            self._leased[leases[-1].id] = leases[-1].request
+            if request.label == _CLAIM:
+                await self._queue.backend.mark_request_as_handled(request)
+            elif request.unique_key not in self._leased:  # Else its lock ran out while we had it.
+                # A backend may hand out the object that it stores, and the engine changes its own.
+                leases.append(Lease(next(self._ids), msgspec.structs.replace(request)))
+                self._leased[request.unique_key] = leases[-1].request
         return leases
 
     async def extend(self, request: Request, seconds: float) -> None:
@@ -122,9 +126,14 @@ class BasicLedger:
         return Survey(["*"] if waiting else [], False, any_waiting=waiting, any_leased=not waiting)
 
     async def claim(self, lease: Lease, final: Request) -> bool:
-        """The contract cannot reserve a key, so the page is queued under its own URL instead."""
-        await self._queue.add_checked([final], forefront=True)
-        return False
+        """The contract cannot reserve a key, so a marker that is never fetched takes it."""
+        owner = lease.request.unique_key
+        marker = Request(final.url, label=_CLAIM, user_data=owner, unique_key=final.unique_key)
+        [added] = await self._queue.add_checked([marker], forefront=True)
+        if not added.was_already_present:
+            return True
+        holder = await self._queue.get_request(final.unique_key)
+        return holder is not None and (holder.label, holder.user_data) == (_CLAIM, owner)
 
     async def requeue_failures(self, chosen: Callable[[Failure], bool]) -> None:
         failures = msgspec.convert(await self._failures.values(), list[Failure])

@@ -1,0 +1,86 @@
+"""Redirects together with scope, limits, re-crawls and backends."""
+
+import pytest
+
+import skitter
+from skitter import Crawler
+from tests.crawls import following, in_turn, page_hits, slow, titles
+from tests.servers import html, redirect
+from tests.storage.minimal_backend import MinimalStorage
+
+backends = pytest.mark.parametrize("backend", [skitter.MemoryStorage, MinimalStorage])
+
+
+@backends
+async def test_a_redirect_costs_no_second_download_and_keeps_the_anchor(serve, backend):
+    other = serve({"/": html("other", "/more"), "/more": html("more")}, host="127.0.0.2")
+    site = serve({"/": html("start", "/out"), "/out": redirect(other.url())})
+    run = await Crawler(following(), storage=backend()).run(site.url())
+    assert (await titles(run), page_hits(other)) == (["other", "start"], ["/"])
+    assert (run.status, run.pending, run.notices) == ("finished", 0, [])
+
+
+@backends
+async def test_a_redirected_page_is_no_duplicate_of_its_own_first_try(serve, backend):
+    site = serve({"/a": redirect("/b"), "/b": html("b")})
+    router = skitter.Router()
+
+    @router.default
+    async def page(ctx):
+        assert ctx.request.retry_count
+        await ctx.push_data({"title": ctx.page.title})
+
+    crawler = Crawler(router, storage=backend(), retry=skitter.Retry(backoff=0))
+    assert await titles(await crawler.run(site.url("/a"))) == ["b"]
+
+
+async def test_a_start_url_that_leaves_its_hostname_says_so(serve):
+    other = serve({"/": html("other", "/more")}, host="127.0.0.2")
+    site = serve({"/": redirect(other.url())})
+    [notice] = (await Crawler(following()).run(site.url())).notices
+    assert f"Start from {other.url()}" in notice
+    for router, call in (
+        (following(strategy="all"), {}),
+        (following(), {"max_depth": 0}),
+        (following(), {"max_depth": 0, "scope": "host"}),
+    ):
+        assert (await Crawler(router).run(site.url(), **call)).notices == []
+
+
+@pytest.mark.parametrize(
+    ("starts", "limit"), [(["/"], 2), (["/short", "/long"], 1)], ids=["links", "start URLs"]
+)
+async def test_a_short_cut_by_redirect_sets_the_depth(serve, starts, limit):
+    site = serve(
+        {
+            "/": html("start", "/short", "/long"),
+            "/short": slow(0.5, redirect("/hub")),
+            "/long": html("long", "/hub"),
+            "/hub": html("hub", "/leaf"),
+            "/leaf": html("leaf", "/beyond"),
+        }
+    )
+    run = await Crawler(following()).run([site.url(each) for each in starts], max_depth=limit)
+    assert set(await titles(run)) - {"start"} == {"hub", "leaf", "long"}
+
+
+async def test_a_temporary_redirect_removes_no_record(serve):
+    pages = {"/": html("start", "/a", "/b"), "/a": html("a"), "/b": html("b")}
+    site = serve(dict(pages))
+    crawler = Crawler(following())
+    await crawler.run(site.url(), recrawl=True)
+    site.routes = dict.fromkeys(pages, redirect("/closed")) | {"/closed": html("closed")}
+    run = await crawler.run(site.url(), recrawl=True)
+    assert await titles(run) == ["a", "b", "closed", "start"]
+    assert run.statistics.skips == {"redirected for now": 3}
+    site.routes = pages
+    assert await titles(await crawler.run(site.url(), recrawl=True)) == ["a", "b", "start"]
+
+
+async def test_a_recrawl_follows_a_pointer_to_its_new_target(serve):
+    pointer = in_turn(redirect("/1"), redirect("/2"))
+    site = serve({"/latest": pointer, "/1": html("one"), "/2": html("two")})
+    crawler = Crawler(following())
+    await crawler.run(site.url("/latest"), recrawl=True)
+    del site.routes["/1"]
+    assert await titles(await crawler.run(site.url("/latest"), recrawl=True)) == ["two"]
