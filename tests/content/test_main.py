@@ -82,6 +82,15 @@ def test_nothing_is_dropped_from_the_middle(middle, expected, own_boxes):
     assert expected in framed(f"<div><h1>Manual</h1>{before}{middle}{after}</div>")
 
 
+def test_text_on_both_sides_of_a_dropped_block_stays_apart():
+    share = '<div class="share social"><a href="/x">Tweet</a></div>'
+    text = framed(
+        f"<div><h1>Mill</h1>{SENTENCES[0] * 3}{share}{SENTENCES[1] * 3}{prose('A')}</div>"
+    )
+    assert "Tweet" not in text
+    assert "noon.\n\nTwo people" in text
+
+
 def test_tex_scripts_stay_and_other_scripts_go():
     html = f'<p>So <script type="math/tex">a^2</script><script>track()</script>.</p>{prose("A")}'
     content = keep_main_content(turbohtml.parse(html))

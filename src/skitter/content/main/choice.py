@@ -4,6 +4,7 @@ The model learned from labels that often leave out titles, code, captions and li
 Readers want them, so rules put them back.
 """
 
+from collections import defaultdict
 from itertools import accumulate
 from operator import mul
 
@@ -21,6 +22,7 @@ _CLUTTER = _FRAME | frozenset(
      "cta", "form", "modal", "newsletter", "pagination", "popup", "promo", "recommended",
      "related", "share", "sharing", "signature", "skip", "social", "subscribe", "tags", "unseen"]
 )  # fmt: skip
+_CLUTTER_OR_HEADER = _CLUTTER | {"header"}
 _POSTS = frozenset(["answer", "comment", "message", "post", "reply"])
 _HEADINGS = frozenset(["h1", "h2", "h3", "h4", "h5", "h6"])
 _PROSE = _HEADINGS | {"", "p", "ul", "ol", "dl", "pre", "table", "blockquote"}
@@ -35,7 +37,7 @@ def choose(outline: Outline, labels: Labels, chances: list[float], title: int) -
     bar = _bar(chances, sizes)
     choice = _Choice(outline, labels, title, sizes, [chance >= bar for chance in chances])
     if sum(sizes) <= _TINY_PAGE:
-        choice.keep_all_but_clutter(range(len(sizes)))
+        choice.keep_all_but(_CLUTTER_OR_HEADER, range(len(sizes)))
     choice.keep_index()
     choice.keep_manual()
     choice.drop_frame()
@@ -67,7 +69,7 @@ class _Choice:
         self.labels = labels
         self.title = title
         self.kept = kept
-        self._named: dict[frozenset[str], dict[int, bool]] = {_FRAME: {}, _CLUTTER: {}}
+        self._verdicts: dict[frozenset[str], dict[int, bool]] = defaultdict(dict)
         self._kept_before = [0, *accumulate(map(mul, sizes, kept))]
 
     def _is(self, names: frozenset[str], at: int) -> bool:
@@ -75,7 +77,7 @@ class _Choice:
         block = self.blocks[at]
         if _named(names, self.labels.blocks[at]):
             return True
-        known, path, index = self._named[names], [], block.box
+        known, path, index = self._verdicts[names], [], block.box
         while index and index not in known:
             path.append(index)
             index = self.boxes[index].parent
@@ -93,9 +95,9 @@ class _Choice:
             return True
         return before[box.end] - before[box.start] > max(before[-1] * 0.7, _TINY_PAGE)
 
-    def keep_all_but_clutter(self, blocks: range) -> None:
+    def keep_all_but(self, names: frozenset[str], blocks: range) -> None:
         for at in blocks:
-            self.kept[at] = self.kept[at] or not self._is(_CLUTTER, at)
+            self.kept[at] = self.kept[at] or not self._is(names, at)
 
     def keep_index(self) -> None:
         """Keep the lists that follow the title, where they outweigh all else that was kept."""
@@ -112,7 +114,7 @@ class _Choice:
             end += 1
         before = self._kept_before
         if listed > before[-1] - (before[end] - before[title]) and 3 * listed > before[-1]:
-            self.keep_all_but_clutter(range(title, end))
+            self.keep_all_but(_CLUTTER, range(title, end))
 
     def drop_frame(self) -> None:
         """Trim menus, sidebars and banners from both ends of the text."""
@@ -125,7 +127,7 @@ class _Choice:
 
     def keep_manual(self) -> None:
         """Technical text is kept whole: every definition, example and note of it counts."""
-        if self.boxes[0].element.select_one("pre, dt code") is None:
+        if next(self.boxes[0].element.iter_elements(("pre", "dt")), None) is None:
             return
         before = self._kept_before
         scope = next(
@@ -139,7 +141,7 @@ class _Choice:
             and scope.element.select_one("h1, h2, h3")
             and not _is_thread(self.labels.boxes[1:])
         ):
-            self.keep_all_but_clutter(range(scope.start, scope.end))
+            self.keep_all_but(_CLUTTER, range(scope.start, scope.end))
 
     def fill_gaps(self) -> None:
         """Keep code, tables and figures amid the text, and prose amid its own siblings."""

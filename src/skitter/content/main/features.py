@@ -18,7 +18,7 @@ from skitter.content.main.outline import Outline
 Row = tuple[float, ...]
 
 # Below this share of the page's typical chance, a block is not worth a second look.
-_HOPELESS = 0.2
+_HOPELESS = 0.25
 _NEARBY = 5
 _TAG_ORDER = {
     "p": 0, "": 1, "ul": 2, "ol": 2, "dl": 3, "table": 3, "pre": 4, "blockquote": 4,

@@ -40,14 +40,10 @@ def manual_text(body: Element) -> Element | None:
 
 
 def _marked_by_generator(body: Element) -> Element | None:
-    main = body.select_one(_MAIN)
-    if main is None or main.matches(_MANUAL):
-        return main
-    # Trying these few is much cheaper than matching every element of the page.
-    around = next(main.iter_elements("article"), main)
-    for element in (around, *islice(around.iter_elements("div"), 8)):
-        if element.matches(_MANUAL):
-            return element
+    # Looking up from a title is much cheaper than matching every element of the page.
+    for title in islice(body.iter_elements("h1"), 2):
+        if marked := title.closest(_MANUAL):
+            return marked
     return None
 
 

@@ -10,7 +10,7 @@ _STRUCTURE = (
     "div, p, ul, section, h2, h3, h1, h4, h5, h6, ol, dl, pre, table, figure, article, aside, "
     "blockquote, center, details, form, header, main, noscript"
 )
-_BLOCK_TAGS = frozenset(
+BLOCK_TAGS = frozenset(
     [*_STRUCTURE.split(", "), "li", "dt", "dd", "tr", "td", "th", "figcaption", "summary"]
 )
 # Lists and tables are split only by what suggests that they lay out the page.
@@ -20,7 +20,7 @@ _SPLIT_BY = {
     **dict.fromkeys(["ul", "ol", "dl"], _LAYOUT),
 }
 _PROSE_TAGS = frozenset(["p", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "dl", "pre", "table"])
-_SMALL_WORDS = 25
+_SMALL_WORDS = 32
 _PARAGRAPH = 100  # characters from which a `p` is surely prose
 
 
@@ -90,13 +90,18 @@ def outline_of(root: Element) -> Outline:
             if tag == "table" and node.select_one("th") and not node.select_one("table"):
                 inner = _LAYOUT
             opens = inner and node.select_one(inner)
-            if not opens and tag not in _BLOCK_TAGS:
+            if not opens and tag not in BLOCK_TAGS:
                 loose.append(node)
                 continue
             if loose:
                 _add_loose(outline, loose, at)
                 loose = []
-            text = _text_if_small(node, titled) if opens else _squeeze(node.text)
+            if not opens:
+                text: str | None = _squeeze(node.text)
+            elif node in titled or (at and node.next_sibling is node.previous_sibling):
+                text = None  # an only child is as large as its parent
+            else:
+                text = _text_if_small(node)
             if text is None:
                 boxes.append(Box(node, tag, at, len(blocks), 0))
                 at, prose = len(boxes) - 1, -1
@@ -128,11 +133,12 @@ def outline_of(root: Element) -> Outline:
             children = stack.pop()
 
 
-def _text_if_small(box: Element, titled: set[Node]) -> str | None:
+def _text_if_small(box: Element) -> str | None:
     """A card, a byline or a menu is judged whole, which halves the work for a page."""
-    if box in titled:
+    text = box.text
+    if len(text) > 100 * _SMALL_WORDS:
         return None
-    words = box.text.split(None, _SMALL_WORDS)
+    words = text.split(None, _SMALL_WORDS)
     if len(words) > _SMALL_WORDS or len(text := " ".join(words)) > 8 * _SMALL_WORDS:
         return None
     return text

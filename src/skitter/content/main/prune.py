@@ -2,9 +2,9 @@
 
 from itertools import accumulate
 
-from turbohtml import Element
+from turbohtml import Element, Node
 
-from skitter.content.main.outline import Outline
+from skitter.content.main.outline import BLOCK_TAGS, Outline
 
 
 def prune(outline: Outline, kept: list[bool]) -> Element:
@@ -15,18 +15,28 @@ def prune(outline: Outline, kept: list[bool]) -> Element:
         return boxes[0].element
     alive = [before[box.end] - before[box.start] for box in boxes]
     root = boxes[0]
+    flowing = {
+        b.box for b, keep in zip(blocks, kept, strict=True) if keep and b.tag not in BLOCK_TAGS
+    }
+
+    def remove(node: Node, box: int) -> None:
+        if box in flowing and type(node) is Element and node.tag in BLOCK_TAGS:
+            node.replace_with(Element("div"))  # or the text on its two sides would run together
+        else:
+            node.extract()
+
     for box, count in zip(boxes, alive, strict=True):
         if count == before[-1]:
             root = box
         elif not count and alive[box.parent]:
-            box.element.extract()
+            remove(box.element, box.parent)
     for block, keep in zip(blocks, kept, strict=True):
         if not keep and alive[block.box]:
             for node in block.nodes:
-                node.extract()
+                remove(node, block.box)
     for element, index, following in outline.blanks:
         if alive[index] and not _illustrates(outline, kept, index, following):
-            element.extract()
+            remove(element, index)
     return root.element
 
 
