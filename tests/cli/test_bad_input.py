@@ -30,6 +30,7 @@ def assert_one_line(done, status, cause):
         (["127.0.0.1:9", "-o", "out.xlsx"], "out.xlsx"),
         (["127.0.0.1:9", "--keep", "p["], "keep"),
         (["127.0.0.1:9", "--delay", "nan"], "delay"),
+        (["127.0.0.1:9", "--include", "\udcff"], "not a glob"),
         (["127.0.0.1:9", "--name", "a/b"], "name"),
         (["127.0.0.1:9", "-H", "X-A: b\nc"], "one line"),
         (["127.0.0.1:9", "--schema", "absent.json"], "absent.json"),

@@ -110,7 +110,7 @@ async def test_a_page_that_comes_nearer_while_it_is_checked_does_not_fail(serve)
     crawler = Crawler(following(), retry=QUICK)
     await crawler.run(site.url(), recrawl=True, max_depth=2)
     site.routes["/"] = slow(0.2, html("start", "/a", "/far"))
-    run = await crawler.run(site.url(), recrawl=True, max_depth=2)
+    run = await crawler.run(site.url(), recrawl=True, max_depth=2, max_pages=10)
     assert (await titles(run), run.statistics.failed) == (["a", "beyond", "far", "start"], 0)
 
 
@@ -179,3 +179,46 @@ async def test_a_lock_that_expires_while_its_request_waits_gives_no_duplicate(se
     await until(lambda: page_hits(site))
     await backend.reclaim_request(await queue.get_request(site.url()), False)
     assert await titles(await running) == ["page"]
+
+
+async def test_a_recrawl_finds_what_a_new_short_cut_brings_within_the_depth_limit(serve):
+    chain = {"/": html("start", "/a"), "/a": html("a", "/far"), "/far": html("far", "/beyond")}
+    site = serve(chain | {"/beyond": html("beyond")})
+    crawler = Crawler(following())
+    await crawler.run(site.url(), recrawl=True, max_depth=2)
+    site.routes["/"] = slow(0.5, html("start", "/a", "/far"))
+    run = await crawler.run(site.url(), recrawl=True, max_depth=2)
+    assert await titles(run) == ["a", "beyond", "far", "start"]
+
+
+async def test_a_recrawl_with_a_depth_limit_can_be_resumed_under_a_page_limit(serve):
+    site = serve(tree(40) | {"/2": Reply(status=404)})
+    crawler, call = Crawler(following()), {"recrawl": True, "max_depth": 3}
+    pages = len(await titles(await crawler.run(site.url("/0"), **call)))
+
+    async def stop(run):
+        crawler.stop()
+
+    assert (await crawler.run(site.url("/0"), on_start=stop, **call)).status == "stopped"
+    for limit in (pages, 10**30):
+        async with asyncio.timeout(30):
+            run = await crawler.run(site.url("/0"), max_pages=limit, **call)
+        assert run.statistics.changes == {"same": pages}
+
+
+async def test_an_idle_run_does_not_keep_writing():
+    surveys = []
+    storage = MinimalStorage()
+    queue = await skitter.RequestQueue.open("idle", storage=storage)
+
+    async def is_finished():
+        surveys.append(crawler.snapshot().statistics.seconds)  # Each commit raises it.
+        return True
+
+    queue.backend.is_finished = is_finished
+    crawler = Crawler(following(), storage=storage)
+    running = asyncio.create_task(crawler.run(queue, keep_alive=True))
+    await until(lambda: len(surveys) >= 8)
+    crawler.stop()
+    await running
+    assert len(set(surveys)) <= len(surveys) // 2

@@ -34,9 +34,10 @@ def status(
 
     async def command() -> int:
         async with backend:
-            runs = (
-                [await skitter.open_run(run, backend)] if run else await skitter.list_runs(backend)
-            )
+            if run is None:
+                runs = await skitter.list_runs(backend)
+            else:
+                runs = [await skitter.open_run(run, backend)]
             if as_json:
                 for each in runs:
                     print((await _as_json(each, with_failures=run is not None)).decode())

@@ -66,7 +66,8 @@ async def conclude(
         if outcome is not None:
             say(outcome)
         if run.status == "limited":
-            say(f"Stopped at --max-pages with {run.pending:,} still queued; raise it to continue.")
+            left = f"{run.pending:,} still queued" if run.pending else "sitemaps unread"
+            say(f"Stopped at --max-pages with {left}; raise it to continue.")
         if numbers.skips:
             say(f"Skipped: {by_cause(numbers.skips)}.")
     for notice in run.notices:

@@ -138,7 +138,7 @@ class Engine:
         if self._shelved:
             return "stalled"
         if survey.any_waiting or survey.any_leased or self.plan.keep_alive:
-            if self.plan.is_queue_shared:
+            if self.plan.is_queue_shared and (self.frontier.pending or survey.any_leased):
                 await self._commit()  # Brings news of the other workers' progress.
             return None
         if (is_finished := self.plan.task_loop.get("is_finished")) is not None:

@@ -11,6 +11,9 @@ UrlTest = Callable[[str], object]
 Pattern = str | re.Pattern[str] | UrlTest
 Patterns = Pattern | Iterable[Pattern] | None
 
+#: What the bytes of a command's argument become if they are not text.
+_UNDECODED = re.compile(r"[\ud800-\udfff]")
+
 
 def as_patterns(name: str, given: Patterns) -> tuple[Pattern, ...]:
     if given is None:
@@ -18,7 +21,8 @@ def as_patterns(name: str, given: Patterns) -> tuple[Pattern, ...]:
     is_one = isinstance(given, str | re.Pattern) or not isinstance(given, Iterable)
     patterns = (given,) if is_one else tuple(given)  # type: ignore[arg-type]
     for pattern in patterns:
-        if pattern == "" or not (isinstance(pattern, str | re.Pattern) or callable(pattern)):
+        is_glob = isinstance(pattern, str) and pattern and not _UNDECODED.search(pattern)
+        if not (is_glob or isinstance(pattern, re.Pattern) or callable(pattern)):
             raise ValueError(f"{name}: {pattern!r} is not a glob, regular expression or function")
     return patterns  # type: ignore[return-value]
 

@@ -90,6 +90,13 @@ class SqlLedger:
                 raise CrawlInUseError("this crawl is already running")
             if "worker" not in roles:
                 notes.clear(tx, self._queue)
+            if self._terms.max_pages is not None:
+                # Pages that a re-crawl has must not wait for requests that the limit keeps back.
+                tx.send(
+                    "UPDATE requests SET state = 0"
+                    " WHERE storage = ? AND state = 2 AND length(memo) > 0",
+                    self._queue,
+                )
             return *self._register(tx), "worker" in roles
 
         self._worker, self.seat, self.has_company = await self._database.write(work)

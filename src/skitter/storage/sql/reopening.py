@@ -60,13 +60,20 @@ def begin_recrawl(
     revisits = tx.execute(
         "UPDATE requests SET state = 0, rank = ?"
         f" WHERE id IN (SELECT id {known} ORDER BY id + 0 LIMIT ?)",
-        *(_REVISIT_RANK, queue_id, max_pages or pages),
+        *(_REVISIT_RANK, queue_id, min(max_pages or pages, pages)),
     )
     tx.execute(
         "UPDATE requests SET state = 0"
         " WHERE storage + 0 = ? AND state IN (3, 4, 5) AND coalesce(length(memo), 0) = 0",
         queue_id,
     )
+    if max_pages is None:
+        # A changed page may give a shorter way to others, so they wait for it as at first.
+        tx.execute(
+            "UPDATE requests SET state = 2"
+            " WHERE storage + 0 = ? AND state = 0 AND depth > 1 AND depth_group IS NOT NULL",
+            queue_id,
+        )
     tables.write_tally(tx, queue_id, queue | {"handled": pages - revisits})
     last = old.get("last_position", 0)
     tally = {"items": old.get("items", 0), "last_position": last, "recrawl": number}
