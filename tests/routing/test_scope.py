@@ -123,4 +123,6 @@ def test_remembering_links_changes_no_result(pages, links):
     for base in pages:
         page = Page.from_html(markup, url=base)
         found = {link.url for link in finder.requests_from(page, Request(base), base)}
-        assert found == {urls.resolve(base, href) for href in links} - {None}
+        expected = {urls.resolve(base, href) for href in links} - {None}
+        assert found <= set(page.links) == expected
+        assert set(map(urls.unique_key, found)) == set(map(urls.unique_key, expected))

@@ -119,17 +119,15 @@ class LinkFinder:
         site = self._memory(path[: path.find("/", 8)], encoding)
         folder = self._memory(path[: path.rfind("/") + 1], encoding)
         found = []
-        for href, whole in {href.partition("#")[0]: href for href in hrefs}.items():
+        for href in urls.distinct_targets(hrefs):
             if (link := folder.get(href) or site.get(href)) is None:
                 # Links that leave a site seldom repeat, but their origins do.
                 if href[: href.find("/", 8) + 1] in rules.foreign:
-                    if href not in rules.rejected:
+                    if (href := href.removesuffix("#")) not in rules.rejected:
                         rules.rejected.add(href)
                         self._remembered += 1
                         self.skip(href, OUT_OF_SCOPE)
                     continue
-                if href[-1:].isspace():
-                    href = whole  # Spaces are trimmed at the end, but not before a fragment.
                 if url := urls.resolve(base, href, encoding):
                     link = (url, urls.unique_key(url))
                 else:
@@ -164,12 +162,14 @@ class LinkFinder:
         seen, rejected = self._seen if only_new else {}, rules.rejected
         beyond = depth + 1
         is_too_deep = self.max_depth is not None and depth > self.max_depth
+        taken = set()
         for url, key in links:
-            if seen.get(key, beyond) <= depth or url in rejected:
+            if seen.get(key, beyond) <= depth or url in rejected or key in taken:
                 continue
             if reason := self._objection(url, rules):
                 rejected.add(url)
             elif not is_too_deep:
+                taken.add(key)
                 yield Request(
                     url,
                     unique_key=key,
