@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
@@ -18,6 +19,7 @@ from skitter.service import documents, server
 from skitter.service.callers import Caller, Turnstile
 from skitter.service.refusals import Refusal
 from skitter.service.settings import Limits, Settings, parse_callers
+from tests.conftest import ROOT
 from tests.servers import Reply, html
 from tests.service.support import Api, InThread, until
 
@@ -83,7 +85,10 @@ def test_monitoring_is_the_operators(service, site):
 
 SCRAPES = [
     *({name: "x"} for name in ("fetcher", "output", "js_code", "executable", "llm", "apiKey")),
-    *({"url": url} for url in ("file:///notes.txt", "javascript:go()", "", "x" * 5000, "\ud800", 1)),
+    *(
+        {"url": url}
+        for url in ("file:///notes.txt", "javascript:go()", "", "x" * 5000, "\ud800", 1)
+    ),
     *({"timeout": value} for value in (0, -1, float("nan"), float("inf"), 60_001, 10**400)),
     *({"headers": {name: "x"}} for name in ("Host", "Content-Length", "Transfer-Encoding", "a b")),
     *({"headers": {name: "x"}} for name in ("Proxy-Authorization", "X-Forwarded-For")),
@@ -263,6 +268,13 @@ def test_a_jobs_errors_show_nothing_of_the_server(service, site, monkeypatch):
     errors = service.ann.get(f"{job}/errors")
     assert errors.json()["errors"][0]["code"] == "INTERNAL_ERROR"
     assert "secret" not in errors.text + service.operator.get("/monitor").text
+
+
+def test_the_security_page_names_tests_that_exist():
+    named = re.findall(r"`(\S+\.py)::(\w+)`", (ROOT / "docs/security.md").read_text("utf-8"))
+    assert len(named) > 30
+    for path, name in named:
+        assert f"def {name}(" in (ROOT / "tests" / path).read_text("utf-8"), name
 
 
 def test_bad_settings_are_refused():

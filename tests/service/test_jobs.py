@@ -84,6 +84,12 @@ def test_the_limit_is_exact_and_next_leads_through_all(start, serve):
     assert len(set(urls_of(whole))) == whole["total"] == 25
 
 
+def test_a_limit_keeps_the_first_links(ann, serve):
+    site = serve(numbered(40))
+    expected = [site.url(path) for path in ("/", "/0", "/1", "/2")]
+    assert urls_of(ann.crawl(site.url(), limit=4, sitemap="skip")) == expected
+
+
 def test_a_jobs_own_delay_and_ceiling(ann, serve):
     site = serve(numbered(3))
     assert ann.crawl(site.url(), delay=0.2, sitemap="skip")["completed"] == 4
@@ -162,6 +168,17 @@ def test_credits_are_real(start, serve):
     for path in ("/v2/scrape", "/v2/map", "/v2/crawl"):
         reply = ann.post(path, json={"url": site.url()})
         assert (reply.status_code, reply.json()["code"]) == (429, "NO_CREDITS")
+
+
+def test_stored_results_have_a_quota(start, serve, door):
+    service = start(result_bytes=5000)
+    site = serve({"/": html("Links", *(f"/{number}" for number in range(50))), "*": door})
+    site.routes["/robots.txt"] = ""
+    status = service.ann.crawl(site.url())
+    assert (status["status"], status["completed"]) == ("failed", 1)
+    assert "quota" in status["error"]
+    assert service.ann.post("/v2/crawl", json={"url": site.url()}).json()["code"] == "RESULT_QUOTA"
+    assert service.bob.crawl(site.url(), maxDiscoveryDepth=0)["status"] == "completed"
 
 
 def test_a_repeated_start_with_one_key_is_one_job(service, site):

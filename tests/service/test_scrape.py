@@ -23,10 +23,21 @@ def test_choosing_the_content(ann, site):
 
 def test_what_clients_send_unasked_is_accepted(ann, site):
     unasked = {
-        **{"origin": "n8n", "integration": "dify", "proxy": "basic", "parsers": ["pdf"]},
-        **{"blockAds": True, "mobile": False, "fastMode": False, "removeBase64Images": True},
-        **{"waitFor": 0, "actions": [], "headers": {}, "includeTags": None, "timeout": 30000},
-        **{"formats": [{"type": "markdown"}], "zeroDataRetention": False},
+        "origin": "n8n",
+        "integration": "dify",
+        "proxy": "basic",
+        "parsers": ["pdf"],
+        "blockAds": True,
+        "mobile": False,
+        "fastMode": False,
+        "removeBase64Images": True,
+        "waitFor": 0,
+        "actions": [],
+        "headers": {},
+        "includeTags": None,
+        "timeout": 30000,
+        "formats": [{"type": "markdown"}],
+        "zeroDataRetention": False,
     }
     page = ann.document(site.url(), location={"country": "DE", "languages": ["de"]}, **unasked)
     assert "location.country" in page["warning"]
@@ -205,6 +216,15 @@ def test_the_browser_its_actions_and_artifacts(chromium, service, serve):
     refused = ann.scrape(site.url("/form"), actions=[{"type": "click", "selector": selector}])
     assert (refused.status_code, refused.json()["code"]) == (400, "INVALID_SELECTOR")
     until(lambda: service.operator.figures()["tabs"] == 0)
+
+
+def test_a_job_cannot_take_every_tab(chromium, service, serve):
+    sites = [serve({"*": html("Page")}) for _ in range(40)]
+    job = service.ann.start([site.url() for site in sites[1:]], waitFor=200_000)
+    until(lambda: service.operator.figures()["busy_tabs"] >= 6)
+    assert service.bob.document(sites[0].url(), waitFor=1, timeout=60_000)["markdown"]
+    service.ann.delete(job)
+    assert service.operator.figures()["busy_tabs"] == 0
 
 
 def test_artifacts_have_a_quota_and_expire(chromium, start, site):

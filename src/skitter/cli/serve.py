@@ -35,6 +35,7 @@ class Ceilings:
     rate: Annotated[float, _each("Requests a second.")] = Limits.rate
     daily_pages: Annotated[int, _each("Credits: pages a day.")] = Limits.daily_pages
     jobs_per_caller: Annotated[int, _each("Jobs at once.")] = Limits.jobs_per_caller
+    result_bytes: Annotated[int, _each("Stored results of jobs.")] = Limits.result_bytes
     artifact_bytes: Annotated[int, _each("Stored screenshots and PDFs.")] = Limits.artifact_bytes
     max_requests: Annotated[int, _all("Requests being answered.")] = Limits.max_requests
     max_jobs: Annotated[int, _all("Jobs at once.")] = Limits.max_jobs

@@ -10,7 +10,7 @@ from skitter.service import replies, wire
 from skitter.service.books import JobRecord
 from skitter.service.callers import DAY, Caller, today
 from skitter.service.core import Service
-from skitter.service.jobs import JobBody, drop_invalid_urls
+from skitter.service.orders import JobBody, drop_invalid_urls
 from skitter.service.results import timestamp
 
 Skip = Annotated[int, Query(ge=0, le=2**53, description="How many to pass over.")]

@@ -24,13 +24,15 @@ CREATE TABLE IF NOT EXISTS service_jobs (
     base_url TEXT NOT NULL, pages BIGINT NOT NULL, day BIGINT NOT NULL,
     created DOUBLE PRECISION NOT NULL, status TEXT NOT NULL, note TEXT, ended DOUBLE PRECISION,
     hook_position BIGINT, hook_tries BIGINT NOT NULL, idempotency TEXT,
-    hook_holder TEXT, hook_due DOUBLE PRECISION NOT NULL DEFAULT 0, is_open INTEGER NOT NULL
+    hook_holder TEXT, hook_due DOUBLE PRECISION NOT NULL DEFAULT 0, is_open INTEGER NOT NULL,
+    size BIGINT NOT NULL DEFAULT 0
 );
 CREATE INDEX IF NOT EXISTS service_jobs_open ON service_jobs (owner) WHERE is_open = 1;
+CREATE INDEX IF NOT EXISTS service_jobs_by_owner ON service_jobs (owner, size);
 CREATE INDEX IF NOT EXISTS service_jobs_by_end ON service_jobs (ended);
 CREATE INDEX IF NOT EXISTS service_jobs_by_age ON service_jobs (created);
 CREATE INDEX IF NOT EXISTS service_jobs_by_key ON service_jobs (idempotency);
-CREATE TABLE IF NOT EXISTS service_orders (id TEXT PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS service_orders (id TEXT PRIMARY KEY, body TEXT NOT NULL, webhook TEXT);
 CREATE TABLE IF NOT EXISTS service_usage (
     owner TEXT PRIMARY KEY, day BIGINT NOT NULL, pages BIGINT NOT NULL
 );
@@ -41,6 +43,7 @@ CREATE TABLE IF NOT EXISTS service_artifacts (
 CREATE INDEX IF NOT EXISTS service_artifacts_by_owner ON service_artifacts (owner);
 CREATE INDEX IF NOT EXISTS service_artifacts_by_job ON service_artifacts (job, created)
 """
+RESULTS_FULL = "the quota for stored results is full until older ones expire"
 _LIVE = "is_open = 1 AND ended IS NULL"
 #: How long a replica that has gone silent keeps a job's webhook to itself.
 _HOOK_LEASE = 20.0
@@ -141,7 +144,7 @@ class Books:
         for caller in callers:
             caller.stored_pages = used.get(caller.name, 0)
 
-    async def add(self, asked: JobRecord, body: str) -> JobRecord:
+    async def add(self, asked: JobRecord, body: str, webhook: str | None) -> JobRecord:
         """Store a job if the quotas allow it. An idempotency key that is known gives its job."""
         limits = self._limits
 
@@ -155,6 +158,8 @@ class Books:
             if owners.count(asked.owner) >= limits.jobs_per_caller:
                 message = f"a caller can run {limits.jobs_per_caller} jobs at once"
                 raise Refusal(429, "TOO_MANY_JOBS", message, 5)
+            if not self._has_room(tx, asked.owner):
+                raise Refusal(429, "RESULT_QUOTA", RESULTS_FULL, min(limits.keep_results, 3600))
             if len(owners) >= limits.max_jobs:
                 raise Refusal(503, "BUSY", "too many jobs are running", 5)
             job = msgspec.structs.replace(asked, day=today(), created=tx.now())
@@ -166,7 +171,7 @@ class Books:
             values = msgspec.structs.astuple(job)
             marks = "?, " * len(values)
             tx.execute(f"INSERT INTO service_jobs ({_COLUMNS}, is_open) VALUES ({marks}1)", *values)
-            tx.execute("INSERT INTO service_orders VALUES (?, ?)", job.id, body)
+            tx.execute("INSERT INTO service_orders VALUES (?, ?, ?)", job.id, body, webhook)
             return job
 
         return await self._database.write(work)
@@ -177,8 +182,22 @@ class Books:
         found = await self._database.read(lambda tx: _select(tx, "id = ?", job_id))
         return found[0] if found else None
 
-    async def body_of(self, job: JobRecord) -> str | None:
-        sql = "SELECT body FROM service_orders WHERE id = ?"
+    async def add_size(self, job: JobRecord, size: int) -> bool:
+        """Count bytes that the job has stored. False if its owner's quota is now full."""
+
+        def work(tx: Transaction) -> bool:
+            tx.execute("UPDATE service_jobs SET size = size + ? WHERE id = ?", size, job.id)
+            return self._has_room(tx, job.owner)
+
+        return await self._database.write(work)
+
+    def _has_room(self, tx: Transaction, owner: str) -> bool:
+        [(held,)] = tx.rows("SELECT sum(size) FROM service_jobs WHERE owner = ?", owner)
+        return (held or 0) < self._limits.result_bytes
+
+    async def order_of(self, job: JobRecord, part: Literal["body", "webhook"]) -> str | None:
+        """What the caller asked for, as JSON. None once the job is over."""
+        sql = f"SELECT {part} FROM service_orders WHERE id = ?"
         rows = await self._database.read(lambda tx: tx.rows(sql, job.id))
         return str(rows[0][0]) if rows else None
 

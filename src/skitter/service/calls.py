@@ -1,6 +1,7 @@
 """Work that a caller waits for: one page, a site's map, and a small crawl."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -30,7 +31,7 @@ from skitter.storage.sql.backend import MemoryStorage
 _RETRY = Retry(max_retries=2, backoff=0.25)
 _PAUSE_CHECK_SECONDS = 0.5
 _MAP_LINKS, _MAP_SECONDS = 5000, 20.0
-_CRAWL_SECONDS = 50.0
+_CRAWL_QUEUE, _CRAWL_SECONDS = 10_000, 50.0
 _LONGEST_LABEL = 500
 _WORDS_IN_A_LINK = 20
 
@@ -49,7 +50,7 @@ class Calls:
         caller.new_pages += 1
         keep = partial(self._artifacts.keep, caller.name, base_url, None)
         try:
-            result = await self._fetch(body.url, order)
+            result = await self._fetch(caller, body.url, order)
             page, response = result.page, result.response
             assert response is not None
             document = await document_of(page, response, body.url, order, keep)
@@ -63,7 +64,7 @@ class Calls:
         document["metadata"]["cacheState"] = "hit" if result.cache == "hit" else "miss"
         return document
 
-    async def _fetch(self, url: str, order: PageOrder) -> Result:
+    async def _fetch(self, caller: Caller, url: str, order: PageOrder) -> Result:
         loop, ends = asyncio.get_running_loop(), time.monotonic() + order.timeout
         trouble = RequestError(f"no page within {order.timeout:g} s", cause="timeout")
         check: asyncio.TimerHandle
@@ -80,7 +81,7 @@ class Calls:
                 trouble = RequestError(message, cause="host paused", retry_after=until - now)
                 deadline.reschedule(0)
 
-        async with self._commons.sessions() as sessions:
+        async with self._commons.sessions(caller.name) as sessions:
             check = loop.call_later(_PAUSE_CHECK_SECONDS, check_pause)
             try:
                 async with (
@@ -137,7 +138,10 @@ class Calls:
             take(document)
 
         pages = page_limit(body.limit, self._limits)
+        found = itertools.count()
         call: RunOptions = bounds.call | {"options": order.options, "max_pages": pages}
+        # The queue is in memory, and a site can list URLs without end.
+        call["include"] = lambda url: bounds.admits(url) and next(found) < _CRAWL_QUEUE
         seconds = timeout_of(None, self._limits, _CRAWL_SECONDS)
         return await self._run(caller, body.url, read, call, seconds)
 
@@ -177,7 +181,7 @@ class Calls:
         deadline = asyncio.timeout(seconds)
         try:
             with commons.watching(crawler, failed):
-                async with commons.sessions() as sessions, deadline:
+                async with commons.sessions(caller.name) as sessions, deadline:
                     if chart is not None:
                         chart.on_full = partial(_expire, deadline)
                     await crawler.run([url], **call | {"sessions": sessions})
@@ -231,7 +235,7 @@ class _Chart:
         if not self.bounds.admits(url) or trap_in(url):
             return False
         self._add(url)
-        return self._body.sitemap != "only"
+        return not self.is_full and self._body.sitemap != "only"
 
     def skip(self, url: str, reason: str) -> None:
         if reason != "not included" and url in self.links:

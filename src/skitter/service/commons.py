@@ -13,30 +13,18 @@ from skitter.crawler.options import CrawlerOptions
 from skitter.crawler.tasks import shielded
 from skitter.engine.settle import as_request_error
 from skitter.errors import RequestError
-from skitter.fetching.adaptive import Adaptive
 from skitter.fetching.cache import Cache
 from skitter.fetching.guard import EgressGuard, Resolver
-from skitter.fetching.http import Http
 from skitter.fetching.sessions import Sessions
 from skitter.politeness import Politeness
 from skitter.routing.context import Context
 from skitter.routing.router import Router
-from skitter.service.refusals import fit_to_tell
+from skitter.service.refusals import INTERNAL, fit_to_tell, logger
 from skitter.service.settings import Settings
+from skitter.service.tabs import PartySessions, ServiceFetcher
 from skitter.storage.sql.backend import SqlStorage
 
 _RECENT_ERRORS = 50
-
-
-class _Fetcher(Adaptive):
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(http=Http(max_bytes=settings.limits.max_page_bytes))
-        # The storage may also hold what the command line, or a laxer guard, has let in.
-        self._identity = f"service {sorted(settings.allow_networks)} {super().cache_identity}"
-
-    @property
-    def cache_identity(self) -> str:
-        return self._identity
 
 
 class Commons:
@@ -44,7 +32,7 @@ class Commons:
 
     def __init__(self, settings: Settings, storage: SqlStorage, resolver: Resolver | None) -> None:
         self.storage = storage
-        self.fetcher = _Fetcher(settings)
+        self.fetcher = ServiceFetcher(settings)
         self.guard = EgressGuard(settings.allow_networks, resolver)
         self.politeness = Politeness(settings.max_per_host)
         self.budget = ConcurrencySystem.for_http(logging_interval=None)
@@ -69,9 +57,9 @@ class Commons:
         return Crawler(router, **shared | own | {"guard": self.guard})
 
     @asynccontextmanager
-    async def sessions(self) -> AsyncIterator[Sessions]:
+    async def sessions(self, party: str) -> AsyncIterator[Sessions]:
         """Cookies and browser storage for one call or job, and for nothing after it."""
-        sessions = Sessions()
+        sessions = PartySessions(party)
         try:
             yield sessions
         finally:
@@ -99,6 +87,8 @@ class Commons:
 
     def note_failure(self, url: str, error: RequestError) -> None:
         cause, message = fit_to_tell(error.cause, str(error))
+        if cause == INTERNAL:
+            logger.error("a page could not be fetched or read", exc_info=error.__cause__)
         self.pages["failed"] += 1
         self.causes[cause] += 1
         self.recent_errors.appendleft(

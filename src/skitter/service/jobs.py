@@ -22,74 +22,43 @@ from skitter.errors import (
     NonRetryableError,
     StorageError,
 )
-from skitter.request import Request
 from skitter.routing.context import Context
 from skitter.routing.router import Router
 from skitter.service import wire
 from skitter.service.artifacts import Artifacts
-from skitter.service.books import Books, JobRecord, Kind, new_id
+from skitter.service.books import RESULTS_FULL, Books, JobRecord, Kind, new_id
 from skitter.service.callers import Caller
 from skitter.service.commons import Allowance, Commons
 from skitter.service.documents import document_of
-from skitter.service.orders import Bounds, PageOrder, page_limit, within
-from skitter.service.refusals import ROBOTS, Refusal, bad_field, fit_to_tell, logger, not_found
+from skitter.service.orders import JobBody, JobOrder
+from skitter.service.refusals import ROBOTS, Refusal, fit_to_tell, logger, not_found
 from skitter.service.replies import Status
-from skitter.service.results import BLOCKED_KEY, MOST_BLOCKED, run_of
+from skitter.service.results import BLOCKED_KEY, run_of
 from skitter.service.settings import Limits
 from skitter.service.webhooks import Webhooks
 
-JobBody = wire.Crawl | wire.Batch
+_MOST_BLOCKED = 10_000
+_BYTES_PER_LINK = 200
 
 
 class _Over(Exception):
     """The job ended while this replica was about to join it."""
 
 
-class _Order:
-    """A job's body as the engine takes it. Making one checks the body."""
+class _Notes:
+    """What this replica has learnt of a job, and not yet stored."""
 
-    def __init__(self, body: JobBody, limits: Limits) -> None:
-        self.bounds = Bounds(body, limits) if isinstance(body, wire.Crawl) else None
-        self.max_concurrency = body.max_concurrency
-        if isinstance(body, wire.Crawl):
-            within("delay", body.delay, limits.max_timeout)
-            self.page = PageOrder(body.scrape_options, limits, is_job=True)
-            self.urls, self.pages, self.delay = (
-                [body.url],
-                page_limit(body.limit, limits),
-                body.delay,
-            )
-        else:
-            within("urls", len(body.urls), limits.max_pages)
-            self.page = PageOrder(body, limits, is_job=True)
-            self.urls, self.pages, self.delay = body.urls, len(body.urls), 0
+    def __init__(self, job: JobRecord) -> None:
+        self.job = job
+        self.run: Run | None = None
+        self.size = 0
+        self.blocked: list[str] = []
+        self._blocked_count = 0
 
-    def starts(self) -> list[str | Request]:
-        if self.bounds is not None:
-            return list(self.urls)
-        # Its place is its key, so each URL gets a result even if it repeats or redirects.
-        return [Request(url, unique_key=str(place)) for place, url in enumerate(self.urls)]
-
-    def source_of(self, request: Request) -> str:
-        if self.bounds is None:
-            return self.urls[int(request.unique_key)]
-        return request.url if request.is_link else self.urls[0]
-
-
-def drop_invalid_urls(body: wire.Batch) -> list[str]:
-    """Take the entries that are no web addresses out of a batch, and return them."""
-    valid, invalid = [], []
-    for place, url in enumerate(body.urls):
-        try:
-            valid.append(wire.check_url(url))
-        except ValueError as error:
-            if not body.ignore_invalid_urls:
-                raise bad_field(f"urls.{place}", error) from None
-            invalid.append(urls.redact(url))
-    if not valid:
-        raise bad_field("urls", "none is an http or https URL")
-    body.urls = valid
-    return invalid
+    def skipped(self, url: str, reason: str) -> None:
+        if reason == ROBOTS and self._blocked_count < _MOST_BLOCKED:
+            self._blocked_count += 1
+            self.blocked.append(url)
 
 
 class Jobs:
@@ -105,22 +74,24 @@ class Jobs:
         self._sending: dict[str, asyncio.Task[None]] = {}
         #: The crawlers at work here, by job.
         self.crawlers: dict[str, Crawler] = {}
+        self._notes: set[_Notes] = set()
         self._is_draining = False
 
     async def start(
         self, caller: Caller, body: JobBody, base_url: str, idempotency_key: str | None
     ) -> JobRecord:
-        order = _Order(body, self._limits)
+        order = JobOrder(body, self._limits)
         kind: Kind = "crawl" if order.bounds else "batch_scrape"
         shown = urls.split_credentials(urls.from_user(order.urls[0]))[0]
         job = JobRecord(new_id(), caller.name, kind, shown, base_url, order.pages)
         job.hook_position = None if body.webhook is None else 0
         text = body.model_dump_json(by_alias=True, exclude_unset=True)
+        hook = None if body.webhook is None else body.webhook.model_dump_json()
         if idempotency_key:
             identity = f"{caller.name} {kind} {idempotency_key} {text}"
             job.idempotency = hashlib.sha256(identity.encode()).hexdigest()
         await self._books.settle_credits([caller])
-        job = await self._books.add(job, text)
+        job = await self._books.add(job, text, hook)
         self._take_up(job)
         await self._books.settle_credits([caller])
         return job
@@ -137,12 +108,17 @@ class Jobs:
             now = await self._books.get(job.id)
             if now is not None and now.status != "cancelled":
                 raise Refusal(409, "JOB_ENDED", f"the job has already {now.status}")
+        for notes in [each for each in self._notes if each.job.id == job.id]:
+            await self._save(notes)
         if task := self._working.get(job.id):
             task.cancel()
             await asyncio.wait([task])
 
     async def tend(self) -> None:
         """Bring this replica's work in line with the books."""
+        for notes in list(self._notes):
+            if not await self._save(notes):
+                await self._end(notes.job, "failed", RESULTS_FULL)
         working = dict(self._working)  # First: a job that starts meanwhile is not one that ended.
         for job in await self._books.open_jobs():
             if job.ended is None and time.time() > job.created + self._limits.job_timeout:
@@ -181,9 +157,9 @@ class Jobs:
 
     async def _work(self, job: JobRecord) -> None:
         try:
-            if (text := await self._books.body_of(job)) is not None:
+            if (text := await self._books.order_of(job, "body")) is not None:
                 schema = wire.Crawl if job.kind == "crawl" else wire.Batch
-                await self._run(job, _Order(schema.model_validate_json(text), self._limits))
+                await self._run(job, JobOrder(schema.model_validate_json(text), self._limits))
         except (_Over, CrawlInUseError):
             pass
         except (StorageError, MemoryPressureError) as error:
@@ -194,11 +170,11 @@ class Jobs:
             logger.error("job %s failed", job.id, exc_info=error)
             await self._end(job, "failed", "the service failed")
 
-    async def _run(self, job: JobRecord, order: _Order) -> None:
+    async def _run(self, job: JobRecord, order: JobOrder) -> None:
         commons, router = self._commons, Router(validate=False)
         keep = partial(self._artifacts.keep, job.owner, job.base_url, job.id)
         bounds, options = order.bounds, order.page.options
-        blocked: list[str] = []
+        notes = _Notes(job)
 
         @router.default
         async def handle(ctx: Context[None]) -> None:
@@ -213,20 +189,23 @@ class Jobs:
                     document["warning"] = f"this leaves the crawl: start from {response.url}"
                 await bounds.follow(ctx)
             await ctx.push_data(document)
+            notes.size += len(ctx.writes.items[0])
             commons.pages["done"] += 1
 
-        def skipped(url: str, reason: str) -> None:
-            if reason == ROBOTS and len(blocked) < MOST_BLOCKED:
-                blocked.append(url)
+        def admits(url: str) -> bool:
+            """Queued links take room too, and a site can list them without end."""
+            is_admitted = bounds is not None and bounds.admits(url)
+            notes.size += is_admitted * (2 * len(url) + _BYTES_PER_LINK)
+            return is_admitted
 
         async def join(run: Run) -> None:
             now = await self._books.get(job.id)
             if now is None or now.ended is not None:
                 raise _Over
+            notes.run = run
 
         async def conclude(run: Run) -> None:
-            if blocked:
-                await run.store.set_value(f"{BLOCKED_KEY}{new_id()}", blocked)
+            await self._save(notes)
             if run.status != "stopped":
                 await self._end(job, *await _outcome(job, run))
 
@@ -235,18 +214,30 @@ class Jobs:
             budget = Allowance(commons.budget, order.max_concurrency, order.delay)
         if order.delay:  # A look into the cache is a start of its own, and would be delayed too.
             options = replace(options, cache="bypass")
-        call: RunOptions = bounds.call | {"max_pages": job.pages} if bounds else {}
-        call |= {"name": job.run_name, "options": options, "on_skip": skipped}
+        call: RunOptions = (
+            bounds.call | {"max_pages": job.pages, "include": admits} if bounds else {}
+        )
+        call |= {"name": job.run_name, "options": options, "on_skip": notes.skipped}
         call |= {"on_start": join, "on_end": conclude}
         if self._is_draining:
             return
         crawler = self.crawlers[job.id] = commons.crawler(router, concurrency_system=budget)
+        self._notes.add(notes)
         try:
             with commons.watching(crawler):
-                async with commons.sessions() as sessions:
+                async with commons.sessions(f"{job.owner} jobs") as sessions:
                     await crawler.run(order.starts(), **call | {"sessions": sessions})
         finally:
             del self.crawlers[job.id]
+            self._notes.remove(notes)
+
+    async def _save(self, notes: _Notes) -> bool:
+        """False if the owner has no room for more."""
+        size, blocked = notes.size, notes.blocked
+        notes.size, notes.blocked = 0, []
+        if blocked and notes.run is not None:
+            await notes.run.store.set_value(f"{BLOCKED_KEY}{new_id()}", blocked)
+        return not size or await self._books.add_size(notes.job, size)
 
     async def _end(self, job: JobRecord, status: Status, note: str | None) -> bool:
         run = await run_of(self._commons.storage, job)

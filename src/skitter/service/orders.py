@@ -10,12 +10,14 @@ from skitter.content import ContentOptions
 from skitter.crawler.running import RunOptions
 from skitter.engine.plan import FetchOptions
 from skitter.rendering import Render, ScreenshotArea
+from skitter.request import Request
 from skitter.routing.context import Context
 from skitter.routing.scope import site_of
 from skitter.service import wire
 from skitter.service.refusals import bad_field
 from skitter.service.settings import Limits
 
+JobBody = wire.Crawl | wire.Batch
 _USUAL_TIMEOUT = 30.0
 _USUAL_PAGES = 10_000
 #: Matching is linear in the URL, times the size of the compiled patterns. This bounds the latter.
@@ -203,6 +205,53 @@ class Bounds:
             await ctx.enqueue_links()
 
 
-def _without_query(link: Any) -> Any:
+def _without_query(link: Request) -> Request:
     link.url = link.url.partition("?")[0]
     return link
+
+
+class JobOrder:
+    """A job's body as the engine takes it. Making one checks the body."""
+
+    def __init__(self, body: JobBody, limits: Limits) -> None:
+        self.bounds = Bounds(body, limits) if isinstance(body, wire.Crawl) else None
+        self.max_concurrency = body.max_concurrency
+        if isinstance(body, wire.Crawl):
+            within("delay", body.delay, limits.max_timeout)
+            self.page = PageOrder(body.scrape_options, limits, is_job=True)
+            self.urls, self.pages, self.delay = (
+                [body.url],
+                page_limit(body.limit, limits),
+                body.delay,
+            )
+        else:
+            within("urls", len(body.urls), limits.max_pages)
+            self.page = PageOrder(body, limits, is_job=True)
+            self.urls, self.pages, self.delay = body.urls, len(body.urls), 0
+
+    def starts(self) -> list[str | Request]:
+        if self.bounds is not None:
+            return list(self.urls)
+        # Its place is its key, so each URL gets a result even if it repeats or redirects.
+        return [Request(url, unique_key=str(place)) for place, url in enumerate(self.urls)]
+
+    def source_of(self, request: Request) -> str:
+        if self.bounds is None:
+            return self.urls[int(request.unique_key)]
+        return request.url if request.is_link else self.urls[0]
+
+
+def drop_invalid_urls(body: wire.Batch) -> list[str]:
+    """Take the entries that are no web addresses out of a batch, and return them."""
+    valid, invalid = [], []
+    for place, url in enumerate(body.urls):
+        try:
+            valid.append(wire.check_url(url))
+        except ValueError as error:
+            if not body.ignore_invalid_urls:
+                raise bad_field(f"urls.{place}", error) from None
+            invalid.append(urls.redact(url))
+    if not valid:
+        raise bad_field("urls", "none is an http or https URL")
+    body.urls = valid
+    return invalid

@@ -11,10 +11,10 @@ from skitter.errors import RequestError, StorageError
 
 logger = logging.getLogger("skitter.service")
 
-FORBIDDEN_ADDRESS = "forbidden address"
 ROBOTS = "robots.txt"
+INTERNAL = "internal error"
 _STATUSES = {
-    FORBIDDEN_ADDRESS: 403,
+    "forbidden address": 403,
     ROBOTS: 403,
     "timeout": 408,
     "host paused": 429,
@@ -71,7 +71,7 @@ def invalid(problems: list[ErrorDetails]) -> Refusal:
 def fit_to_tell(cause: str, message: str) -> tuple[str, str]:
     """The engine names a stray exception by its class, and its text could say anything."""
     if cause.endswith(("Error", "Exception")):
-        return "internal error", "the page could not be fetched or read"
+        return INTERNAL, "the page could not be fetched or read"
     return cause, urls.redact(message)
 
 

@@ -17,7 +17,6 @@ from skitter.storage.sql.backend import SqlStorage
 
 #: Under this prefix, a run's store lists links that robots.txt kept it from.
 BLOCKED_KEY = "robots-blocked/"
-MOST_BLOCKED = 10_000
 _PAGE_BYTES = 4 << 20
 _PAGE_ERRORS = 10_000
 _POLL_SECONDS = 0.2
@@ -102,7 +101,7 @@ class Results:
         listed: Errors = {"success": True, "errors": [], "robotsBlocked": []}
         if not skip:
             parts = await run.store.values(prefix=BLOCKED_KEY)
-            listed["robotsBlocked"] = [url for part in parts for url in part]
+            listed["robotsBlocked"] = sorted({url for part in parts for url in part})
         number = 0
         failure: Failure
         async for failure in run.failures():

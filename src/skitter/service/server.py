@@ -119,8 +119,15 @@ def _origin(error: BaseException) -> str:
 
 
 def log_to_standard_error(secrets: Iterable[str]) -> None:
-    """The engine's warnings are about callers' pages, so they go to those callers instead."""
+    """The engine's warnings are about callers' pages, so those callers get them as errors instead."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Discreet(secrets))
-    logging.basicConfig(level=logging.ERROR, handlers=[handler], force=True)
+    handler.addFilter(
+        lambda record: (
+            record.levelno >= logging.ERROR
+            or record.name == logger.name
+            or record.module == "postgres"  # An outage and its end.
+        )
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logger.setLevel(logging.INFO)

@@ -19,6 +19,7 @@ class Limits:
     rate: float = 500
     daily_pages: int = 1_000_000
     jobs_per_caller: int = 20
+    result_bytes: int = 8 << 30
     artifact_bytes: int = 512 << 20
     max_requests: int = 512
     max_jobs: int = 200

@@ -7,7 +7,6 @@ books hold the next number, so a restart goes on from there.
 import asyncio
 import hmac
 import uuid
-from typing import Any
 
 import msgspec
 
@@ -31,10 +30,6 @@ class _Later(Exception):
     """The sending stops here for now."""
 
 
-class _Body(msgspec.Struct):
-    webhook: Any
-
-
 class Webhooks:
     def __init__(self, commons: Commons, books: Books, callers: Callers) -> None:
         self.is_draining = False
@@ -46,10 +41,13 @@ class Webhooks:
 
     async def send_due(self, known: JobRecord) -> None:
         """Send the events that there are so far, unless that is another replica's to do."""
-        job = await self._books.hold_webhook(known)
-        if job is None or (text := await self._books.body_of(job)) is None:
+        if (text := await self._books.order_of(known, "webhook")) is None:
             return
-        hook = wire.Webhook.model_validate(msgspec.json.decode(text, type=_Body).webhook)
+        hook = wire.Webhook.model_validate_json(text)
+        if known.hook_position and known.ended is None and "page" not in hook.events:
+            return
+        if (job := await self._books.hold_webhook(known)) is None:
+            return
         try:
             if job.hook_position == 0:
                 await self._send(job, hook, "started", [])

@@ -19,6 +19,7 @@ let timer;
 
 const count = number => Math.round(number).toLocaleString("en");
 const short = number => (number < 10 ? String(+number.toFixed(1)) : count(number));
+const withoutScheme = url => url.replace(/^https?:\/\//, "");
 const megabytes = bytes => bytes / 1e6;
 
 function duration(seconds) {
@@ -121,7 +122,7 @@ function jobRow(job) {
   const bar = Object.assign(element("progress"), { max: job.total || 1, value: job.completed });
   const batch = job.kind === "crawl" ? "" : `a batch of ${count(job.total)}`;
   return row(
-    wideCell(job.url, job.error ?? job.warning ?? batch),
+    wideCell(withoutScheme(job.url), job.error ?? job.warning ?? batch),
     cell("extra", job.owner),
     cell("", element("span", `pill ${job.status}`, job.status)),
     cell("extra", bar),
@@ -144,7 +145,7 @@ function hostRow(host) {
 
 function errorRow({ time, url, error }) {
   const when = new Date(time * 1000).toLocaleTimeString([], { hour12: false });
-  return row(wideCell(url, error), cell("number", element("small", "", when)));
+  return row(wideCell(withoutScheme(url), error), cell("number", element("small", "", when)));
 }
 
 function showState(state) {
