@@ -42,7 +42,8 @@ class Brief:
     """All that the first worker has learned from the start requests and from storage."""
 
     record: RunRecord
-    scope_starts: set[str]
+    #: The scope's sets of places around the start URLs, by attribute.
+    scope: dict[str, set[str]]
     credentials: dict[str, str]
     sitemap_filters: tuple[Any, Any]
     #: This worker's number, and how many there are.
@@ -93,7 +94,7 @@ class _FollowingRun(LiveRun):
     def __init__(self, brief: Brief, link: Link, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._record, self._link = brief.record, link
-        self.plan.scope._shared |= brief.scope_starts
+        vars(self.plan.scope).update(brief.scope)
         self.plan.credentials = brief.credentials
         self.plan.sitemap_filters = type(self.plan.sitemap_filters)(*brief.sitemap_filters)
 

@@ -52,8 +52,8 @@ async def lead(
 ) -> Run:
     """Run `crawler` here, and others like it in further processes."""
     check_count("workers", workers)
-    if not 1 <= workers <= _MOST_WORKERS:
-        raise ValueError(f"workers must be at most {_MOST_WORKERS}, not {workers}")
+    if workers is None or workers > _MOST_WORKERS:
+        raise ValueError(f"workers must be from 1 to {_MOST_WORKERS}, not {workers}")
     if (workers := crawler._workshop.most_parts(workers)) == 1:
         return await crawler.run(requests, **call)
     if not isinstance(crawler.storage, SqliteStorage | PostgresStorage):
@@ -242,7 +242,7 @@ class _LeadingRun(LiveRun):
         self._team.set_to_work(
             lambda number: Brief(
                 record=run.record,
-                scope_starts=plan.scope._shared,
+                scope={k: v for k, v in vars(plan.scope).items() if isinstance(v, set)},
                 credentials=plan.credentials,
                 sitemap_filters=(plan.sitemap_filters.include, plan.sitemap_filters.exclude),
                 part=(number, count),
