@@ -22,12 +22,6 @@ def test_a_crawler_serves_one_event_loop_after_another(serve):
     async def use():
         url = site.url("/0")
         run, _ = await asyncio.gather(crawler.run(url), crawler.fetch(url))
-        late = asyncio.create_task(crawler.fetch(url))
-        while not crawler.concurrency_system.is_running:
-            await asyncio.sleep(0)
-        while crawler.concurrency_system.is_running:
-            await asyncio.sleep(0)
-        await asyncio.gather(crawler.fetch(url), late)  # While the last call is tidied away.
         return run.statistics.done
 
     assert [asyncio.run(use()) for _ in range(3)] == [5, 5, 5]

@@ -84,3 +84,13 @@ async def test_a_recrawl_follows_a_pointer_to_its_new_target(serve):
     await crawler.run(site.url("/latest"), recrawl=True)
     del site.routes["/1"]
     assert await titles(await crawler.run(site.url("/latest"), recrawl=True)) == ["two"]
+
+
+async def test_a_new_link_to_a_redirects_target_brings_it_nearer(serve):
+    site = serve({"/": html("start", "/a"), "/a": html("a", "/old"), "/old": redirect("/new", 301)})
+    site.routes |= {"/new": html("new", "/leaf"), "/leaf": html("leaf")}
+    crawler = Crawler(following())
+    await crawler.run(site.url(), recrawl=True, max_depth=2)
+    site.routes["/"] = html("start", "/a", "/new")
+    run = await crawler.run(site.url(), recrawl=True, max_depth=2)
+    assert await titles(run) == ["a", "leaf", "new", "start"]

@@ -272,13 +272,16 @@ class SqlLedger:
             if requests and len(requests) > rows.insert_requests(
                 tx, self._queue, queue, requests, forefront=forefront, depth_group=group_of
             ):
+                nearer = [
+                    (r.depth, self._queue, rows.stored_key(r.unique_key), r.depth) for r in requests
+                ]
+                # Where depths must be exact, a link also brings nearer what redirects to it.
+                row = "storage + 0 = ? AND key = ?"
+                if group_of is not None:
+                    row = f"id = (SELECT coalesce(claimed_by, id) FROM requests WHERE {row})"
                 tx.send_many(
-                    "UPDATE requests SET depth = ?"
-                    " WHERE storage + 0 = ? AND key = ? AND depth > ? AND state + 0 < 3",
-                    [
-                        (r.depth, self._queue, rows.stored_key(r.unique_key), r.depth)
-                        for r in requests
-                    ],
+                    f"UPDATE requests SET depth = ? WHERE {row} AND depth > ? AND state + 0 < 3",
+                    nearer,
                 )
         if group_of is not None:
             touched = [*links, *ahead, *(each.lease.request for each in settlements)]
