@@ -1,4 +1,4 @@
-FROM python:3.13-slim-bookworm
+FROM python:3.11-slim-bookworm
 
 # tini reaps what Chromium's processes leave behind.
 RUN apt-get update \

@@ -188,7 +188,7 @@ ARTICLE = """<!doctype html><html lang="en"><title>Pruning</title>
 <meta name="description" content="When to cut."><meta property="og:site_name" content="Orchard">
 <nav><a href="/">Home</a> <a href="/about">About the orchard</a></nav>
 <main><h1>Pruning</h1><p>Apple trees are pruned in late winter, before the buds begin to swell,
-so that the cuts heal quickly. See also <a href="grafting">grafting</a>, which follows in spring.</p>
+so that the cuts heal quickly. See also <a href="grafting">grafting</a> in spring.</p>
 <img src="saw.png" alt="A saw"><p class="tip">Clean the saw between trees, since canker spreads on
 its teeth and can kill a young tree within two seasons.</p><script>track()</script></main>
 <footer>Copyright of the orchard</footer>"""

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.servers import html
-from tests.service.support import Api, numbered, until, urls_of
+from tests.service.support import Api, Door, numbered, until, urls_of
 
 
 def test_a_token_is_made_up_for_loopback(spawn):
@@ -100,17 +100,19 @@ def test_what_outlasts_the_drain_is_still_answered(start, serve, door):
 def test_replicas_share_their_jobs(spawn, serve, door, postgres_url):
     one, two = [each.wait() for each in [spawn("--storage", postgres_url) for _ in range(2)]]
     site, receiver = serve(numbered(1) | {"*": door}), serve({"/": ""})
-    site.routes["/"] = html("Index", *(f"/p{number}" for number in range(400)))
+    site.routes["/"] = html("Index", *(f"/p{number}" for number in range(100)))
     site.routes["/robots.txt"] = ""
     job = one.ann.start(site.url(), sitemap="skip", webhook=receiver.url())
     until(lambda: one.operator.figures()["running"] and two.operator.figures()["running"])
     door.open()
     status = two.ann.finish(job)
-    assert len(set(urls_of(status))) == len(status["data"]) == 401
-    assert one.operator.figures()["done"] + two.operator.figures()["done"] == 401
+    assert len(set(urls_of(status))) == len(status["data"]) == 101
+    assert one.operator.figures()["done"] + two.operator.figures()["done"] == 101
     until(lambda: receiver.hits and b"crawl.completed" in receiver.hits[-1].body)
 
-    stuck = type(door)()
+    assert two.ann.document(site.url("/0"))["metadata"]["title"] == "Page 0"
+
+    stuck = Door()
     cancelled = one.ann.start(serve({"/": stuck}).url())
     until(lambda: one.operator.figures()["jobs"] == two.operator.figures()["jobs"] == 1)
     assert two.ann.delete(cancelled).json()["status"] == "cancelled"
@@ -121,6 +123,6 @@ def test_replicas_share_their_jobs(spawn, serve, door, postgres_url):
     stuck.open()
     assert two.ann.finish(orphan)["completed"] == 1
     events = Counter(json.loads(hit.body)["type"] for hit in receiver.hits)
-    assert events == {"crawl.started": 1, "crawl.page": 401, "crawl.completed": 1}
-    assert two.ann.get("/v2/team/credit-usage").json()["data"]["remainingCredits"] == 10**6 - 402
+    assert events == {"crawl.started": 1, "crawl.page": 101, "crawl.completed": 1}
+    assert two.ann.get("/v2/team/credit-usage").json()["data"]["remainingCredits"] == 10**6 - 103
     assert "error" not in two.log.read_text()

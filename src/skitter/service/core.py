@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Self
 
+from skitter.engine.shares import HostShares
 from skitter.fetching.guard import Resolver
 from skitter.service.artifacts import Artifacts
 from skitter.service.books import Books
@@ -61,6 +62,9 @@ class Service:
             await self.books.settle_credits(self.callers.by_name.values())
             for part in (commons.guard, commons.fetcher, commons.budget):
                 await stack.enter_async_context(part)
+            if commons.storage.database.is_shared:
+                # Held open, or each lone scrape would register with the other replicas anew.
+                await stack.enter_async_context(HostShares.of(commons.politeness, commons.storage))
             upkeep = asyncio.create_task(self._keep_up())
             try:
                 yield self

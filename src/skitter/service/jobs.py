@@ -214,9 +214,9 @@ class Jobs:
             budget = Allowance(commons.budget, order.max_concurrency, order.delay)
         if order.delay:  # A look into the cache is a start of its own, and would be delayed too.
             options = replace(options, cache="bypass")
-        call: RunOptions = (
-            bounds.call | {"max_pages": job.pages, "include": admits} if bounds else {}
-        )
+        call: RunOptions = {}
+        if bounds is not None:
+            call |= bounds.call | {"max_pages": job.pages, "include": admits}
         call |= {"name": job.run_name, "options": options, "on_skip": notes.skipped}
         call |= {"on_start": join, "on_end": conclude}
         if self._is_draining:

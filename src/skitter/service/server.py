@@ -119,7 +119,7 @@ def _origin(error: BaseException) -> str:
 
 
 def log_to_standard_error(secrets: Iterable[str]) -> None:
-    """The engine's warnings are about callers' pages, so those callers get them as errors instead."""
+    """Most of the engine's warnings are about callers' pages, and not for the operator."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Discreet(secrets))
     handler.addFilter(
