@@ -118,3 +118,14 @@ def test_real_pages_are_seldom_rendered_and_never_taken_for_blocks(shared):
                 blocked += filter(None, [detect_block(answer)])
     assert rendered / count < 0.02
     assert blocked == ["Anubis challenge"]  # one of the pages was saved as its challenge
+
+
+def test_a_search_page_needs_a_browser_only_once_it_has_a_query():
+    page = (
+        b"<script src=search.js></script><h1>Search</h1><noscript>This needs JavaScript.</noscript>"
+        b"<p>Results must contain all of the words that you type.</p><form><input name=q></form>"
+        b"<div id=search-results></div>"
+    )
+    assert browser_need(page, "http://127.0.0.1/search") is Need.NONE
+    assert browser_need(page, "http://127.0.0.1/search?q=mill") is Need.LIKELY
+    assert browser_need(page + b"<div id=offers></div>") is Need.LIKELY

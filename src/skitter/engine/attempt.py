@@ -35,12 +35,20 @@ async def attempt(engine: "Engine", job: Job) -> None:
             await _settle_trouble(engine, job, own_error(job, error))
         else:
             job.is_handled = job.consumer.is_page
-            engine.settle(job, settlement)
+            try:
+                # First, so that the page's links are fetched with the cookies that its tab holds.
+                await _release(job)
+            finally:
+                engine.settle(job, settlement)
     finally:
-        job.deadline = math.inf
-        response, job.response = job.response, None
-        if response is not None and response.release is not None:
-            await response.release()
+        await _release(job)
+
+
+async def _release(job: Job) -> None:
+    job.deadline = math.inf
+    response, job.response = job.response, None
+    if response is not None and response.release is not None:
+        await response.release()
 
 
 def own_error(job: Job, error: BaseException) -> Exception:
@@ -85,7 +93,7 @@ async def _settle_trouble(engine: "Engine", job: Job, trouble: Exception) -> Non
     if pause is not None:
         if not job.redirects and lease is not None:
             job.session = None
-        job.resume_at = time.monotonic() + pause
+        job.resume_at = 0 if job.steps_aside else time.monotonic() + pause
 
 
 async def _retry_or_fail(

@@ -65,7 +65,7 @@ class Adaptive:
         response = await self.browser.fetch_plain(request)
         if not (200 <= response.status < 300 and response.body and is_page(response)):
             return response
-        need = browser_need(response.body)
+        need = browser_need(response.body, request.url)
         if need is Need.NONE:
             families.note_static(request.url)
             return response

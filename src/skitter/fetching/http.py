@@ -70,14 +70,14 @@ class Http:
         self.timeout = timeout
         self.max_bytes = max_bytes
         self._profile = None if impersonate is None else _profile(impersonate)
-        self._headers = {} if impersonate else dict(_DEFAULT_HEADERS)
-        self._headers |= http_headers.checked(headers or {})
+        self.headers = {} if impersonate else dict(_DEFAULT_HEADERS)
+        self.headers |= http_headers.checked(headers or {})
         if user_agent is not None:
-            self._headers |= http_headers.checked({"User-Agent": user_agent})
+            self.headers |= http_headers.checked({"User-Agent": user_agent})
         #: The name that robots.txt is read for. It stays skitter's while impersonating.
-        self.user_agent = self._headers.get("user-agent", USER_AGENT)
+        self.user_agent = self.headers.get("user-agent", USER_AGENT)
         self._trusted = None if ca_file is None else _read_certificates(Path(ca_file))
-        shape = (sorted(self._headers.items()), str(self._profile), max_bytes, str(ca_file))
+        shape = (sorted(self.headers.items()), str(self._profile), max_bytes, str(ca_file))
         #: Differs between fetchers that could get different responses to one request.
         self.cache_identity = f"http:{hashlib.sha256(repr(shape).encode()).hexdigest()[:32]}"
         self._environment = EnvironmentProxies()
@@ -99,7 +99,7 @@ class Http:
         transfer = request.transfer or _PLAIN
         seconds = min(request.timeout or self.timeout, _LONGEST_TIMEOUT)
         url = request.url
-        options = _options(request, transfer, self._headers)
+        options = _options(request, transfer, self.headers)
         upstream = (transfer.session and transfer.session.proxy) or self._environment.for_url(url)
         proxy = upstream
         deadline = asyncio.timeout(seconds)
@@ -151,7 +151,7 @@ class Http:
 
     def _open(self) -> wreq.Client:
         options: dict[str, Any] = {
-            "headers": self._headers,
+            "headers": self.headers,
             "runtime": wreq.Runtime(workers=1, work_steal=False),
             "tls_verify": self._trusted or _system_certificates(),
             "dns_options": wreq.DnsOptions(system_dns=True),
@@ -206,7 +206,7 @@ def _options(request: Request, transfer: Transfer, defaults: Mapping[str, str]) 
         raise FetchError(str(error), cause="invalid request", retryable=False) from None
     if transfer.session and (held := transfer.session.cookies.header_for(request.url)):
         given = headers.get("cookie", defaults.get("cookie"))
-        headers["cookie"] = _merge_cookies(given, held) if given else held
+        headers["cookie"] = merge_cookies(given, held) if given else held
     options: dict[str, Any] = {"headers": headers} if headers else {}
     if request.payload:
         options["body"] = request.payload
@@ -215,7 +215,7 @@ def _options(request: Request, transfer: Transfer, defaults: Mapping[str, str]) 
     return options
 
 
-def _merge_cookies(given: str, held: str) -> str:
+def merge_cookies(given: str, held: str) -> str:
     """A cookie that the caller wrote out wins over the jar's of that name."""
     names = {pair.partition("=")[0].strip() for pair in given.split(";")}
     others = [pair for pair in held.split("; ") if pair.partition("=")[0] not in names]

@@ -30,6 +30,7 @@ _MOUNT_ID = re.compile(
     rb"""|app-?(?:root|container|mount)|application|svelte)["'\s]"""
 )
 _PLACEHOLDER = re.compile(rb"(?:loading|please wait)(?: \w+){0,2}(?:\W|&hellip;){0,9}|\{\{.*\}\}")
+_SEARCH_RESULTS = re.compile(rb"search[-_]?results")
 _FURNITURE = frozenset({b"a", b"nav", b"header", b"footer", b"aside", b"button", b"select"})
 _MEDIA = frozenset({b"img", b"video", b"audio", b"form"})
 _CONTAINERS = frozenset({b"div", b"section", b"article", b"ul", b"ol", b"table", b"tbody"})
@@ -45,11 +46,11 @@ class Need(Enum):
     CERTAIN = "certain"
 
 
-def browser_need(html: bytes) -> Need:
+def browser_need(html: bytes, url: str = "") -> Need:
     if _has_paragraphs(html):
         return Need.NONE
     page = html.lower()
-    return _weigh(page) if b"<script" in page else Need.NONE
+    return _weigh(page, "?" in url) if b"<script" in page else Need.NONE
 
 
 def has_text(page: bytes, amount: int) -> bool:
@@ -99,6 +100,8 @@ class _Signs:
     hint = False
     #: It has a use without text: it shows media or a form, or leads on to another page.
     useful = False
+    #: A search form that nobody has filled in explains why a page has scripts and little text.
+    awaits_search = False
 
     def note_empty(self, tag: bytes, attributes: bytes) -> None:
         if tag in (b"main", b"app-root") or _MOUNT_ID.search(attributes + b" "):
@@ -117,11 +120,12 @@ class _Signs:
         if not self.useful and (blank or (self.hole and self.content < _BARE)):
             return Need.CERTAIN
         bare = self.content + self.furniture < _BARE
-        likely = self.mount or self.hole or bare or (self.hint and self.content < _THIN)
+        hinted = self.hint and self.content < _THIN and not self.awaits_search
+        likely = self.mount or self.hole or bare or hinted
         return Need.LIKELY if likely else Need.NONE
 
 
-def _weigh(page: bytes) -> Need:
+def _weigh(page: bytes, has_query: bool) -> Need:
     signs = _Signs()
     furniture_depth = count = 0
     opened: re.Match[bytes] | None = None  # the latest start tag, while nothing has followed it
@@ -134,7 +138,10 @@ def _weigh(page: bytes) -> Need:
             ):
                 signs.useful = True
             if token["close"] and opened and opened["tag"] == tag and not furniture_depth:
-                signs.note_empty(tag, opened["rest"])
+                if signs.useful and not has_query and _SEARCH_RESULTS.search(opened["rest"]):
+                    signs.awaits_search = True
+                else:
+                    signs.note_empty(tag, opened["rest"])
             opened = None if token["close"] else token
         elif text := token["text"]:
             text = b" ".join(text.split())

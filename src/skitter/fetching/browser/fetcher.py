@@ -76,7 +76,7 @@ class Browser:
         self.http = http or Http()
         #: How many pages are rendered at once. Further fetches wait for a tab.
         self.max_tabs = max_tabs or min(max(8, 2 * (os.cpu_count() or 1)), 32)
-        headers = dict(self.http._headers)
+        headers = dict(self.http.headers)
         for negotiated in ("accept", "accept-encoding"):
             headers.pop(negotiated, None)
         self._environment = EnvironmentProxies()

@@ -15,7 +15,7 @@ from skitter.fetching.browser.failures import crashed, endless_redirects, explai
 from skitter.fetching.browser.options import Options, is_page
 from skitter.fetching.browser.tab import Tab
 from skitter.fetching.codings import too_large
-from skitter.fetching.http import _merge_cookies
+from skitter.fetching.http import merge_cookies
 from skitter.request import Request
 from skitter.response import Response
 
@@ -132,7 +132,7 @@ class Traffic:
             extra = {"cache-control": "max-age=0"} | extra
         own = {name.lower(): value for name, value in sent["headers"].items()}
         if "cookie" in extra and "cookie" in own:
-            extra = extra | {"cookie": _merge_cookies(extra["cookie"], own["cookie"])}
+            extra = extra | {"cookie": merge_cookies(extra["cookie"], own["cookie"])}
         amended = {"headers": _entries((own | extra).items())} if extra else {}
         await self._tab.send("Fetch.continueRequest", requestId=event["requestId"], **amended)
 
