@@ -10,6 +10,7 @@ from shortcuts import Links, Output, arguments, from_tree, streaming_parser
 
 parser = arguments(concurrency=32)
 parser.add_argument("--frostwork", action="store_true")
+parser.add_argument("--postgres", metavar="URL", help="store there instead")
 args = parser.parse_args()
 links, output = Links(args.starts), Output()
 scan = streaming_parser() if args.frostwork else None
@@ -24,11 +25,19 @@ async def handle(context):
         await context.add_requests(urls, strategy="all")
 
 
+def storage():
+    if args.postgres is None:
+        return MemoryStorageClient()
+    from crawlee.storage_clients import SqlStorageClient
+
+    return SqlStorageClient(connection_string=args.postgres.replace("://", "+asyncpg://", 1))
+
+
 async def main():
     logging.disable()
     crawler = (HttpCrawler if scan else ParselCrawler)(
         request_handler=handle,
-        storage_client=MemoryStorageClient(),
+        storage_client=storage(),
         concurrency_settings=ConcurrencySettings(
             min_concurrency=args.concurrency,
             desired_concurrency=args.concurrency,

@@ -183,9 +183,8 @@ async def test_a_worker_frozen_inside_a_transaction_loses_the_lock(storage, post
 @pytest.mark.parametrize("mode", ["fast", "immediate"])
 async def test_workers_outlast_a_restart(serve, postgres, postgres_url, mode, monkeypatch, caplog):
     site = serve({path: slow(0.02, page) for path, page in tree(400, 10).items()})
-    live = asyncio.create_task(
-        together([marking(storage=postgres_url) for _ in "ab"], site.url("/0"))
-    )
+    crawlers = [marking(storage=postgres_url) for _ in "ab"]
+    live = asyncio.gather(together(crawlers, site.url("/0")))
     await until(lambda: len(site.hits) > 60)
     await asyncio.to_thread(postgres.stop, mode)
     try:
@@ -193,7 +192,7 @@ async def test_workers_outlast_a_restart(serve, postgres, postgres_url, mode, mo
         await asyncio.sleep(workers.SILENCE_SECONDS + 1 if mode == "fast" else 0.5)
     finally:
         await asyncio.to_thread(postgres.start)
-    runs = await live
+    [runs] = await live
     assert await titles(runs[0]) == numbered(400)
     assert len(page_hits(site)) == 400
     assert site.peak <= 8
@@ -240,7 +239,8 @@ async def test_no_statement_reads_a_long_queue_whatever_the_statistics(
     run, ledger = await join(storage, depth_group=lambda request: "site")
     query(postgres_url, "ALTER TABLE requests SET (autovacuum_enabled = off)")
     fill = (
-        "INSERT INTO requests (storage, key, host, state, rank, depth, is_counted, depth_group, data)"
+        "INSERT INTO requests"
+        " (storage, key, host, state, rank, depth, is_counted, depth_group, data)"
         " SELECT %s, int8send(n), 'long:80', %s, n, 0, 1, 'site', '' FROM generate_series(%s, %s) n"
     )
     if analysed != "never":

@@ -201,6 +201,15 @@ async def test_a_login_by_one_worker_holds_for_all(serve, place):
     }
 
 
+async def test_every_worker_learns_the_folder_of_a_start_url(serve, place):
+    pages = {f"/a/{n}": slow(0.02, html(f"a{n}", f"/b/{n}")) for n in range(60)}
+    site = serve(pages | {f"/b/{n}": html(f"b{n}") for n in range(60)})
+    site.routes |= {"/b/start": html("b"), "/a/": slow(2, html("a", *pages))}
+    starts = [site.url("/b/start"), site.url("/a/")]
+    runs = await together(three(place), starts, scope="path", sitemaps=True)
+    assert runs[0].statistics.done == 122
+
+
 MOVES = st.tuples(st.integers(0, 3), st.sampled_from(["ask", "yield", "fill", "drain", "leave"]))
 
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from functools import partial
 
@@ -117,6 +118,7 @@ def test_three_commands_with_one_killed_one_frozen_and_a_restart(
     frozen.suspend()
     killed.kill()
     postgres.stop("immediate")
+    time.sleep(2)
     postgres.start()
     sql = "SELECT 1 FROM workers WHERE pid = %s"
     wait_until(lambda: not query(postgres_url, sql, frozen.pid))
@@ -125,6 +127,7 @@ def test_three_commands_with_one_killed_one_frozen_and_a_restart(
         said = process.communicate()[1]
         assert (process.returncode, titles_in(f"{name}.jsonl")) == (0, numbered(1500)), said
         assert PASSWORD not in said
+    assert "skitter: waiting for postgresql:" in said
 
 
 @posix

@@ -12,6 +12,7 @@ import typer
 import skitter
 from skitter.cli import process, summary
 from skitter.cli.options import Bounds, Content, Network, Quiet, Starts, Storage, with_groups
+from skitter.cli.outages import telling_of_outages
 from skitter.cli.outputs import FileOutput, Output, StreamOutput, UrlOutput
 from skitter.cli.progress import progress_display
 from skitter.crawler.running import RunOptions
@@ -136,9 +137,12 @@ class _Job:
         began = time.monotonic()
         async with self._equipment.opened():
             try:
-                with progress_display(
-                    quiet=self._quiet, shares_screen=self._output.is_on_screen
-                ) as show:
+                with (
+                    telling_of_outages(),
+                    progress_display(
+                        quiet=self._quiet, shares_screen=self._output.is_on_screen
+                    ) as show,
+                ):
                     call |= {
                         "on_progress": show,
                         "on_start": self._start,

@@ -136,7 +136,7 @@ async def _work(link: Link, make_crawler: MakeCrawler, call: Any) -> None:
         if not briefs.done():
             briefs.set_result(brief)
         elif kind == "stop":
-            crawler.stop()
+            asyncio.get_running_loop().call_soon(crawler.stop)  # Once the run has begun.
         else:
             endings.append(asyncio.create_task(crawler.teardown()))
 

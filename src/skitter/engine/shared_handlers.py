@@ -7,13 +7,18 @@ from typing import Any
 
 import msgspec
 
+from skitter import urls
 from skitter.engine.handlers import SESSIONS_KEY, Handlers
+from skitter.engine.job import Job
 from skitter.fetching.cookies import CookieJar
-from skitter.storage.ledger import Receipt
+from skitter.storage.ledger import Receipt, Settlement
 from skitter.storage.sql.ledger import SqlLedger
 from skitter.storage.sql.requests import stored_key
 
 logger = logging.getLogger("skitter")
+
+#: Begins the key of a note that names a folder. The other notes are cookies.
+_ROOT = b";"
 
 
 class SharedHandlers(Handlers):
@@ -39,22 +44,37 @@ class SharedHandlers(Handlers):
         batch = self.engine.frontier.batch
         # The cookies of a login are committed with its page, so they arrive with its links.
         if SESSIONS_KEY + self.key_suffix in batch.writes.values:
-            batch.notes = self._changed_cookies()
+            batch.notes |= self._changed_cookies()
+
+    def add_sitemaps(self, job: Job, settlement: Settlement) -> None:
+        super().add_sitemaps(job, settlement)
+        plan, request = self.engine.plan, job.request
+        # Fetching a start URL can widen the scope, and any worker may read the sitemap.
+        is_widening = request.root is None and plan.sitemaps and plan.scope.name == "path"
+        if is_widening and (job.root != request.url or not job.root.endswith(("/", ".html"))):
+            folder = urls.resolve(job.root, ".") or job.root
+            self.engine.frontier.batch.notes[_ROOT + stored_key(folder)] = folder.encode()
 
     async def after_commit(self, receipt: Receipt) -> None:
-        if receipt.notes and (jar := self._jar()) is not None:
-            jar.update(map(msgspec.json.decode, receipt.notes.values()))
-            held = _by_key(jar.export())
-            for key in receipt.notes:
-                self._cookies.pop(key, None)
-            self._cookies |= {key: held[key] for key in receipt.notes.keys() & held.keys()}
+        cookies = {}
+        for key, note in receipt.notes.items():
+            if key.startswith(_ROOT):
+                self.engine.plan.scope.add_root(note.decode())
+            else:
+                cookies[key] = msgspec.json.decode(note)
+        if cookies and (jar := self._jar()) is not None:
+            jar.update(cookies.values())
+            # Now they are known to all, so they are not passed on as ours.
+            self._cookies |= {key: receipt.notes[key] for key in cookies}
+            for key in [key for key, cookie in cookies.items() if cookie["expires"] == 0]:
+                del self._cookies[key]
         if receipt.lost:
             # What this worker counted since its last commit is being done again by others.
-            conditions, cookies = self.engine.dispatcher.conditions, self._cookies
+            conditions, known = self.engine.dispatcher.conditions, self._cookies
             conditions.append(never := lambda: False)
             await self.restore()
             conditions.remove(never)
-            self._cookies = cookies
+            self._cookies = known
 
     def _jar(self) -> CookieJar | None:
         """Only the default session is one visitor for all. A pool's sessions stay apart."""

@@ -220,6 +220,7 @@ class HostShares:
         self._task.cancel()
         now = time.monotonic()
         claims = {host: self._give_up(hold, now) for host, hold in list(self._holds.items())}
+        await asyncio.wait([self._task])
         if not claims and not self._is_registered:
             return
         try:

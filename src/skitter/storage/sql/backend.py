@@ -9,7 +9,6 @@ from skitter.extras import needs_extra
 from skitter.storage.contract import StorageBackend
 from skitter.storage.sql.cache import SqlCache
 from skitter.storage.sql.database import Database, Transaction
-from skitter.storage.sql.hurry import hurry_when
 from skitter.storage.sql.products import SqlDataset, SqlProduct, SqlStore
 from skitter.storage.sql.queue import SqlQueue
 from skitter.storage.sql.sqlite import Sqlite
@@ -53,11 +52,10 @@ class SqlStorage(StorageBackend):
     async def close(self) -> None:
         """Also gives back requests in progress and drops what was opened by alias."""
         try:
-            with hurry_when(lambda: True):
-                for queue in list(self._queues.values()):
-                    await queue.release()
-                while self._aliased:
-                    await self._aliased.popitem()[1].drop()
+            for queue in list(self._queues.values()):
+                await queue.release()
+            while self._aliased:
+                await self._aliased.popitem()[1].drop()
         finally:
             await self.database.close()
 

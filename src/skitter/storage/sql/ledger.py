@@ -4,8 +4,10 @@ Every write first locks the queue's row, which puts the workers of one crawl in 
 A lease is valid for as long as its worker's row exists, so one check fences a whole batch.
 """
 
+import asyncio
 import math
 from collections.abc import Callable
+from contextlib import suppress
 
 import msgspec
 
@@ -83,7 +85,7 @@ class SqlLedger:
         self._last_note = 0
 
     async def join(self) -> None:
-        def work(tx: Transaction) -> tuple[int, int, bool]:
+        def work(tx: Transaction) -> None:
             tables.read_tally(tx, self._queue)
             roles = {peer.role for peer in self._presence.reap(tx, self._queue)}
             if "sole" in roles or ("worker" in roles and not self._terms.shared):
@@ -97,9 +99,15 @@ class SqlLedger:
                     " WHERE storage = ? AND state = 2 AND length(memo) > 0",
                     self._queue,
                 )
-            return *self._register(tx), "worker" in roles
+            self.has_company = "worker" in roles
+            self._worker, self.seat = self._register(tx)
 
-        self._worker, self.seat, self.has_company = await self._database.write(work)
+        try:
+            await self._database.write(work)
+        except asyncio.CancelledError:
+            with suppress(StorageError):
+                await self.leave()  # It may have been committed all the same.
+            raise
         self._presence.keep(self._worker)
 
     def _register(self, tx: Transaction) -> tuple[int, int]:

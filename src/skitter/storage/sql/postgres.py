@@ -23,7 +23,7 @@ from skitter.storage.sql.pg_connection import (
     parse_url,
 )
 
-logger = logging.getLogger("skitter")
+logger = logging.getLogger(__name__)
 
 #: How long a database that has been reached before is waited for.
 OUTAGE_SECONDS = 900.0
@@ -64,7 +64,7 @@ class _Line:
         self._client = os.urandom(12).hex()
         self._writes = 0
         self.is_running = False
-        self.away_since = self.busy_since = math.inf
+        self.busy_since = math.inf
 
     def submit(self, call: _Call) -> _Call:
         with self._lock:
@@ -105,26 +105,18 @@ class _Line:
                 raise database.explain(error) from None
             except PassingError as error:
                 self._disconnect()
-                failures += 1
-                # The first failure may only be a connection that went stale while idle.
-                if not database.was_reached or (
-                    failures > 1 and time.monotonic() - began > self._patience
-                ):
+                if not database.was_reached:
                     raise database.explain(error) from None
-                if failures > 1:
-                    self._note_outage(error)
+                # The first failure may only be a connection that went stale while idle.
+                if (failures := failures + 1) > 1:
+                    away = max(database.note_absence(error), time.monotonic() - began)
+                    if away >= self._patience:
+                        raise database.explain(error) from None
                     time.sleep(min(0.05 * failures, 0.5))
             else:
-                if self.away_since < math.inf:
-                    self.away_since = math.inf
-                    logger.warning("%s is back", database.location)
+                database.note_presence()
                 return result
         return None
-
-    def _note_outage(self, error: PassingError) -> None:
-        if self.away_since == math.inf:
-            self.away_since = time.monotonic()
-            logger.warning("waiting for %s: %s", self._database.location, error)
 
     def _transact(self, call: _Call) -> Any:
         assert call.work is not None
@@ -183,6 +175,7 @@ class Postgres(Database):
         )
         #: Until then, trouble is more likely a mistake in the URL than an outage.
         self.was_reached = False
+        self._away_since = math.inf
         self._reading, self._writing = _Line(self, OUTAGE_SECONDS), _Line(self, OUTAGE_SECONDS)
         self._aside = _Line(self, 0)
 
@@ -207,7 +200,7 @@ class Postgres(Database):
         outcome = asyncio.wrap_future(line.submit(call).outcome)
         try:
             while not (await asyncio.wait([outcome], timeout=0.1))[0]:
-                if is_urgent() and self._is_unresponsive():
+                if is_urgent() and self._is_unresponsive(line):
                     raise self.explain("it does not answer")
         except BaseException:
             call.is_abandoned = True
@@ -215,13 +208,22 @@ class Postgres(Database):
             raise
         return outcome.result()
 
-    def _is_unresponsive(self) -> bool:
+    def _is_unresponsive(self, line: _Line) -> bool:
         now = time.monotonic()
-        return any(
-            now - line.busy_since > _HURRIED_SILENT
-            or (line.busy_since < math.inf and now - line.away_since > _HURRIED_AWAY)
-            for line in (self._reading, self._writing, self._aside)
-        )
+        return now - line.busy_since > _HURRIED_SILENT or now - self._away_since > _HURRIED_AWAY
+
+    def note_absence(self, error: PassingError) -> float:
+        """Returns the seconds for which the database has been away."""
+        now = time.monotonic()
+        if (since := self._away_since) == math.inf:
+            since = self._away_since = now
+            logger.warning("waiting for %s: %s", self.location, error)
+        return max(0.0, now - since)
+
+    def note_presence(self) -> None:
+        if self._away_since < math.inf:
+            self._away_since = math.inf
+            logger.warning("%s is back", self.location)
 
     def explain(self, reason: object) -> StorageError:
         return StorageError(f"cannot use the storage at {self.location}: {reason}")

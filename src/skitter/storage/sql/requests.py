@@ -11,6 +11,8 @@ from skitter.storage.sql.database import Row, Transaction, rows_for
 from skitter.urls import host_and_port
 
 _LONGEST_KEY = 256
+#: A server takes a client that is silent for long inside a transaction for frozen.
+_ROWS_AT_ONCE = 5000
 encode_request = msgspec.json.Encoder().encode
 _decode_request = msgspec.json.Decoder(Request).decode
 
@@ -65,7 +67,11 @@ def insert_requests(
     now = arrival(tx, tally)
     pages: list[Row] = []
     sitemaps: list[Row] = []
+    added = 0
     for request in requests:
+        if len(pages) == _ROWS_AT_ONCE:
+            added += tx.execute_many(_INSERT, pages)
+            pages = []
         is_page = request.is_page
         (pages if is_page else sitemaps).append(
             (
@@ -80,7 +86,7 @@ def insert_requests(
                 encode_request(request),
             )
         )
-    added = tx.execute_many(_INSERT, pages) if pages else 0
+    added += tx.execute_many(_INSERT, pages) if pages else 0
     tally["total"] = tally.get("total", 0) + added
     return added + (tx.execute_many(_INSERT, sitemaps) if sitemaps else 0)
 

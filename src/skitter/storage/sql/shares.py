@@ -95,7 +95,9 @@ class ShareBoard:
 
     def __init__(self, database: Database, presence: Presence) -> None:
         self._database, self._presence = database, presence
+        #: Set inside the transaction, so that `leave` knows it also after a cancelled exchange.
         self._holder = 0
+        self._kept = 0
 
     async def poll(self) -> Answer:
         """News, and a longer validity, without writing. Once lost, only `exchange` helps."""
@@ -115,36 +117,37 @@ class ShareBoard:
         return await self._database.read(work)
 
     async def exchange(self, claims: dict[str, Claim]) -> Answer:
-        answer, holder = await self._database.write(lambda tx: self._exchange(tx, claims))
-        self._presence.keep(holder, instead_of=self._holder)
-        self._holder = holder
+        answer = await self._database.write(lambda tx: self._exchange(tx, claims))
+        self._presence.keep(self._holder, instead_of=self._kept)
+        self._kept = self._holder
         return answer
 
     async def leave(self, claims: dict[str, Claim]) -> None:
         """`claims` give up every host."""
 
         def work(tx: Transaction) -> None:
-            self._remove(tx, self._exchange(tx, claims)[1])
+            self._exchange(tx, claims)
+            self._remove(tx, self._holder)
 
         try:
             await self._database.write(work)
         finally:
-            self._presence.forget(self._holder)
+            self._presence.forget(self._kept)
 
-    def _exchange(self, tx: Transaction, claims: dict[str, Claim]) -> tuple[Answer, int]:
+    def _exchange(self, tx: Transaction, claims: dict[str, Claim]) -> Answer:
         lock_fact(tx, "shares")
         holder = self._holder
         alive, dead = self._presence.others(tx, _PLACE)
         for other in dead:
             self._remove(tx, other)
         if is_lost := all(peer.id != holder for peer in alive):
-            holder = self._presence.register(tx, _PLACE, "holder")
+            holder = self._holder = self._presence.register(tx, _PLACE, "holder")
         valid_until, now = time.monotonic() + SILENCE_SECONDS - _MARGIN_SECONDS, tx.now()
         tx.send("UPDATE workers SET heard = ? WHERE id = ?", now, holder)
         tx.send("DELETE FROM pauses WHERE until < ?", now)
         grants = self._grant(tx, holder, claims, now)
         news = [host for (host,) in tx.rows(_NEWS, holder)]
-        return Answer(grants, news, valid_until, is_lost), holder
+        return Answer(grants, news, valid_until, is_lost)
 
     def _grant(
         self, tx: Transaction, holder: int, claims: dict[str, Claim], now: float

@@ -17,18 +17,29 @@ async def turn(database: Database, presence: Presence, name: str) -> AsyncIterat
     """Whoever has the turn has a row among the workers, at a place that no queue can have."""
     place = -1 - zlib.crc32(name.encode())
 
-    def take(tx: Transaction) -> int | None:
+    holder = 0
+
+    def take(tx: Transaction) -> bool:
+        nonlocal holder  # Set here, so that it is given back also if the wait is cancelled.
         lock_fact(tx, "turns")
-        return None if presence.reap(tx, place) else presence.register(tx, place, "holder")
+        holder = 0 if presence.reap(tx, place) else presence.register(tx, place, "holder")
+        return holder != 0
+
+    async def give_back() -> None:
+        with suppress(StorageError):  # Then it expires.
+            await database.write(lambda tx: tx.send("DELETE FROM workers WHERE id = ?", holder))
 
     pause = 0.005
-    while (holder := await database.write(take)) is None:
-        await asyncio.sleep(pause)
-        pause = min(1.5 * pause, _LONGEST_PAUSE)
+    try:
+        while not await database.write(take):
+            await asyncio.sleep(pause)
+            pause = min(1.5 * pause, _LONGEST_PAUSE)
+    except asyncio.CancelledError:
+        await give_back()
+        raise
     presence.keep(holder)
     try:
         yield
     finally:
         presence.forget(holder)
-        with suppress(StorageError):  # Then it expires.
-            await database.write(lambda tx: tx.send("DELETE FROM workers WHERE id = ?", holder))
+        await give_back()
