@@ -6,6 +6,7 @@ import random
 from collections import Counter, deque
 from dataclasses import dataclass, field
 
+from skitter.engine.settle import Retry, decide, status_error
 from skitter.politeness import ANSWERED, THROTTLED, UNAVAILABLE, Politeness, outcome_of
 
 
@@ -57,12 +58,16 @@ LIMITERS = {
 }
 
 
-def limited(limiter, latency, *, retry_after=False, status=429):
-    """A server behind a limiter. Servers give (status, latency, Retry-After)."""
+def limited(limiter, latency, *, retry_after=False, status=429, jitter=0.0):
+    """A server behind a limiter. Servers give (status, latency, Retry-After).
+
+    Requests take `jitter` seconds longer to arrive, on average.
+    """
 
     def server(url, now, active):
-        took = latency * random.uniform(0.9, 1.1)
-        if wait := limiter.wait(now):
+        late = random.expovariate(1 / jitter) if jitter else 0.0
+        took = late + latency * random.uniform(0.9, 1.1)
+        if wait := limiter.wait(now + late):
             return status, took, math.ceil(wait) if retry_after else None
         return 200, took, None
 
@@ -73,6 +78,7 @@ def limited(limiter, latency, *, retry_after=False, status=429):
 class Crawl:
     pace: object
     seconds: float = 0.0
+    ended: float = 0.0
     stalled: bool = False
     statuses: Counter = field(default_factory=Counter)
     given_up: list = field(default_factory=list)
@@ -93,34 +99,44 @@ def crawl(server, pages, *, seed=0, alone=0, **options):
     now = began = 1000 + random.random()
     pace = Politeness(**options).host("example.com:443", now)
     result = Crawl(pace)
-    queue, flying, waiting, retries = deque(range(pages)), [], [], Counter()
+    queue, flying, waiting = deque(range(pages)), [], []
+    retries, refusals, witness = Counter(), Counter(), None
     while (queue or flying or waiting) and not result.stalled:
         held = flying and result.statuses[200] < alone
         ready = pace.ready_at() if queue and not held else math.inf
         if ready <= now:
-            url = queue.popleft()
             pace.start(now)
+            is_witness = pace.take_witness_turn() and witness is not None
+            url = witness if is_witness else queue.popleft()
             result.starts.append(now - began)
             status, took, retry_after = server(url, now, pace.active)
-            heapq.heappush(flying, (now + took, url, now, status, retry_after))
+            heapq.heappush(flying, (now + took, url, now, status, retry_after, is_witness))
             continue
         now = min([ready + random.uniform(0, 0.001)] + [h[0][0] for h in (flying, waiting) if h])
-        while waiting and waiting[0][0] <= now:
-            queue.append(heapq.heappop(waiting)[1])
         while flying and flying[0][0] <= now:
-            _, url, started, status, retry_after = heapq.heappop(flying)
+            _, url, started, status, retry_after, is_witness = heapq.heappop(flying)
             outcome = outcome_of(status)
+            result.ended = now - began
+            if is_witness and outcome == ANSWERED:
+                pace.finish_witness(started, now)
+                continue
             pace.finish(started, now, outcome, retry_after, str(url))
             result.statuses[status] += 1
             result.limits.append(pace.limit)
             if outcome == ANSWERED:
-                result.seconds = now - began
-            elif outcome == THROTTLED or (outcome == UNAVAILABLE and pace.is_throttling(now)):
+                result.seconds, witness = now - began, url
+            elif not is_witness:
+                free = outcome == THROTTLED or (outcome == UNAVAILABLE and pace.is_throttling(now))
                 result.stalled = pace.stalled(now)
-                heapq.heappush(waiting, (now + 1, url))
-            elif retries[url] < 3:
-                heapq.heappush(waiting, (now + 2 ** retries[url], url))
-                retries[url] += 1
-            else:
-                result.given_up.append(url)
+                refusals[url] += free
+                pause = decide(status_error(status), retries[url], free * refusals[url], Retry())
+                retries[url] += not free
+                if pause is None:
+                    result.given_up.append(url)
+                elif free and pause and pace.is_probing:
+                    queue.append(url)
+                else:
+                    heapq.heappush(waiting, (now + pause, url))
+        while waiting and waiting[0][0] <= now:
+            queue.appendleft(heapq.heappop(waiting)[1])
     return result

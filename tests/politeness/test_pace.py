@@ -57,7 +57,8 @@ def test_jitter_is_added_to_the_delay():
 def test_sharers_multiply_fixed_delays_but_not_a_learned_rate():
     fixed, learned = new_pace(delay=2), new_pace()
     fixed.start(10)
-    request(learned, request(learned, 0, THROTTLED), ANSWERED)
+    for outcome in [THROTTLED] * 3 + [ANSWERED]:
+        request(learned, max(learned.used_at, 0), outcome)
     before = learned.interval, learned.ready_at()
     fixed.sharers = learned.sharers = 3
     assert (fixed.interval, fixed.ready_at()) == (6, 16)
@@ -76,14 +77,14 @@ def test_retry_after_is_never_cut_short():
     assert pace.ready_at() == 501
 
 
-def test_back_off_doubles_with_jitter_up_to_a_minute():
+def test_back_off_grows_exponentially_with_jitter_up_to_a_minute():
     pace, now, waits = new_pace(), 0, []
-    for _ in range(10):
+    for _ in range(45):
         now = request(pace, now, THROTTLED, "a")
         waits.append(pace.ready_at() - now)
-    assert all(2**n <= wait <= 1.2 * 2**n for n, wait in enumerate(waits[:6]))
-    assert all(50 <= wait <= 60 for wait in waits[6:])
-    assert len(set(waits)) == 10
+    assert all(1 <= wait / (0.5 * 1.15**n) <= 1.2 for n, wait in enumerate(waits[1:33]))
+    assert all(50 <= wait <= 60 for wait in waits[35:])
+    assert len(set(waits)) == 45
 
 
 def test_refusals_of_one_flight_back_off_once_and_one_request_probes():
@@ -92,7 +93,7 @@ def test_refusals_of_one_flight_back_off_once_and_one_request_probes():
         pace.start(0)
     for _ in range(8):
         pace.finish(0, 1, THROTTLED)
-    assert 2 <= pace.ready_at() <= 2.2
+    assert 1.5 <= pace.ready_at() <= 1.6
     pace.start(3)
     assert (pace.limit, pace.ready_at()) == (1, math.inf)
     pace.finish(3, 3.1, ANSWERED)
@@ -153,6 +154,17 @@ def test_pages_that_are_slow_whatever_we_do_get_the_limit_back():
     limits = crawl(lambda url, *_: (200, 0.01 if url < 100 else 1.0, None), 400).limits
     assert min(limits) == 4
     assert set(limits[150:]) == {8}
+
+
+def test_quick_answers_that_are_not_pages_do_not_set_the_usual_latency():
+    pace = new_pace()
+    for now in range(2):
+        pace.start(now)
+        pace.finish(now, now + 0.001, ANSWERED, is_page=False)
+    for now in range(2, 100):
+        pace.start(now)
+        pace.finish(now, now + 1, ANSWERED)
+        assert pace.limit == 8
 
 
 def test_errors_shrink_the_limit_and_it_recovers():

@@ -188,6 +188,9 @@ class Dispatcher:
         resume_at, job.resume_at = job.resume_at, None
         if resume_at is not None and resume_at > time.monotonic():
             job.lanes.push_at(job, resume_at)
+        elif job.steps_aside:
+            job.steps_aside = False
+            self.push(job)
         elif resume_at is not None:
             # A job that has only missed the cache has not had its turn at the host yet.
             self.push(job, front=job.is_started or job.cached is None)

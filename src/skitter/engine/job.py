@@ -51,6 +51,8 @@ class Job:
     booked_at = 0.0
     #: True if the latest answer was the host's way of slowing us down.
     is_throttled = False
+    #: True if it should go to the back of its lane, so that another request probes the host.
+    steps_aside = False
     response: Response | None = None
 
     queued_at = 0.0

@@ -12,6 +12,8 @@ DUPLICATE = "duplicate"
 AWAY = "redirected for now"
 #: The reasons to skip a request whose page has a record all the same.
 HAS_RECORD = (DUPLICATE, AWAY)
+#: How often a throttled request is tried again as soon as its host allows.
+PROMPT_TRIES = 2
 _PASSING_STATUSES = (408, 425, 429)
 _LONGEST_MESSAGE = 500
 
@@ -58,7 +60,7 @@ def decide(error: RequestError, retries: int, refusals: int, retry: Retry) -> fl
     request. That costs no retry: the host's pace does the waiting, at first alone.
     """
     if refusals:
-        return 0.0 if refusals <= 2 else Retry().pause(refusals - 3)
+        return 0.0 if refusals <= PROMPT_TRIES else Retry().pause(refusals - PROMPT_TRIES - 1)
     if not error.retryable or retries >= retry.max_retries:
         return None
     return retry.pause(retries)

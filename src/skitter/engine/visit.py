@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import OrderedDict
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,8 @@ from skitter import urls
 from skitter.engine.changes import decode_memo
 from skitter.engine.job import DEFAULT_OPTIONS, Job
 from skitter.engine.lanes import nudge
-from skitter.engine.settle import AWAY, DUPLICATE, Skip, status_error
+from skitter.engine.robots import PLAIN_HTTP
+from skitter.engine.settle import AWAY, DUPLICATE, PROMPT_TRIES, Skip, status_error
 from skitter.errors import BlockedError, FetchError
 from skitter.fetching.blocks import detect_block
 from skitter.politeness import ABANDONED, FAILED, Outcome, outcome_of, parse_retry_after
@@ -25,8 +27,10 @@ if TYPE_CHECKING:
 
 _MOVED = (301, 308)
 _REDIRECTS = (*_MOVED, 302, 303, 307)
+_SERVED = (200, 304)
 _REFUSALS = (429, 503)
 _BLOCKS = (401, 403)
+_MOST_WITNESSES = 4096
 #: Any other header may be a credential, so it stays behind when a redirect leaves the origin.
 _HARMLESS_HEADERS = ("accept", "accept-language", "content-type", "user-agent")
 
@@ -37,6 +41,8 @@ class Visitor:
         self._parts = engine.parts
         self._plan = engine.plan
         self._counts = engine.frontier.counts
+        #: The latest page that each host has served to this run.
+        self._witnesses: OrderedDict[str, Request] = OrderedDict()
 
     def uses_cache(self, job: Job) -> bool:
         """A re-crawl asks the site itself about the pages that it has."""
@@ -58,6 +64,8 @@ class Visitor:
         if job.asks_cache:
             if (response := await self._look_up(job, outgoing)) is None:
                 return None
+        elif job.pace and job.pace.is_probing and await self._call_witness(job, outgoing):
+            return None
         else:
             response = await self._download(job, outgoing)
         status = response.status
@@ -129,6 +137,8 @@ class Visitor:
         retry_after = None
         if status >= 300:
             retry_after = parse_retry_after(response.headers.get("retry-after"), time.time())
+        if status in _SERVED and job.pace and job.consumer.is_page and outgoing.method == "GET":
+            self._note_witness(job.pace.key, outgoing)
         now = self.free_host(job, ABANDONED if block else outcome_of(status), retry_after)
         parts.sessions.report(session, now, failed=False, blocked=bool(block) or status in _BLOCKS)
         if job.consumer.is_page:
@@ -148,17 +158,51 @@ class Visitor:
             )
         return response
 
+    def _note_witness(self, host: str, outgoing: Request) -> None:
+        witnesses = self._witnesses
+        witnesses[host] = replace(outgoing, transfer=None, render=PLAIN_HTTP)
+        witnesses.move_to_end(host)
+        if len(witnesses) > _MOST_WITNESSES:
+            witnesses.popitem(last=False)
+
+    async def _call_witness(self, job: Job, outgoing: Request) -> bool:
+        """Spend the job's turn on a page that has worked, if its host's pace asks for that."""
+        pace, transfer = job.pace, outgoing.transfer
+        assert pace is not None
+        if not pace.take_witness_turn() or (witness := self._witnesses.get(pace.key)) is None:
+            return False
+        assert transfer is not None
+        transfer = replace(transfer, wants=lambda _: False, sink=None)
+        try:
+            response = await self._parts.fetcher.fetch(replace(witness, transfer=transfer))
+        except FetchError:
+            self.free_host(job, ABANDONED)
+            return True
+        job.response = response
+        if response.status < 400:
+            job.pace, now = None, time.monotonic()
+            pace.finish_witness(job.booked_at, now)
+            nudge(pace, now)
+        else:
+            outcome = outcome_of(response.status) if response.status in _REFUSALS else ABANDONED
+            retry_after = parse_retry_after(response.headers.get("retry-after"), time.time())
+            self.free_host(job, outcome, retry_after)
+            job.is_throttled = job.steps_aside = False  # The job itself was not refused.
+        return True
+
     def free_host(self, job: Job, outcome: Outcome, retry_after: float | None = None) -> float:
         """Tell the host's pace how the request went, and let the next one in."""
         pace, job.pace, now = job.pace, None, time.monotonic()
         assert pace is not None
         response = job.response
         answered = max(now - response.waited, job.booked_at) if response else now
-        pace.finish(job.booked_at, answered, outcome, retry_after, job.hop.url)
+        is_page = job.consumer.is_page and response is not None and response.status < 300
+        pace.finish(job.booked_at, answered, outcome, retry_after, job.hop.url, is_page=is_page)
         if retry_after is not None:
             pace.pause(now + retry_after)
         if response is not None and outcome != ABANDONED and response.status in _REFUSALS:
             job.is_throttled = response.status == 429 or pace.is_throttling(now)
+            job.steps_aside = job.is_throttled and pace.is_probing and job.refusals >= PROMPT_TRIES
         if retry_after is not None or job.is_throttled:
             self._engine.dispatcher.watch_host(pace)
         nudge(pace, now)

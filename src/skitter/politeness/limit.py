@@ -22,18 +22,18 @@ class Limit:
 
     __slots__ = (
         "_answers",
-        "_ceiling",
         "_failures",
         "_fastest",
         "_lowered_at",
         "_total",
         "_trial",
         "_usual",
+        "ceiling",
         "value",
     )
 
     def __init__(self, ceiling: int) -> None:
-        self.value = self._ceiling = ceiling
+        self.value = self.ceiling = ceiling
         self._usual: float | None = None
         self._lowered_at = -math.inf
         # The limit and mean latency before a halving that has yet to prove itself.
@@ -42,9 +42,11 @@ class Limit:
         self._total = 0.0
         self._fastest = math.inf
 
-    def answered(self, started: float, now: float) -> None:
+    def answered(self, started: float, now: float, *, is_page: bool) -> None:
         if started < self._lowered_at:
             return
+        if not is_page and self._usual is None and self.value == self.ceiling:
+            return  # Only pages say what is usual.
         latency = now - started
         self._total += latency
         if latency < self._fastest:
@@ -75,7 +77,7 @@ class Limit:
         elif self._fastest > _CLIMB * usual + _SLACK:
             self._trial = (self.value, mean)
             self._halve(now)
-        elif self.value < self._ceiling:
+        elif self.value < self.ceiling:
             self.value += 1
 
     def _halve(self, now: float) -> None:

@@ -87,7 +87,12 @@ class HostPace:
     @property
     def limit(self) -> int:
         """How many requests may run at once now. One, while probing a host that refuses."""
-        return 1 if self._throttle and self._throttle.blocked else self._limit.value
+        return 1 if self.is_probing else self._limit.value
+
+    @property
+    def is_probing(self) -> bool:
+        """Whether the host is backing off, and has yet to answer a probe."""
+        return self._throttle is not None and self._throttle.block is not None
 
     @property
     def interval(self) -> float:
@@ -102,7 +107,7 @@ class HostPace:
             return math.inf
         gap = (self._gap if self._gap > self.crawl_delay else self.crawl_delay) * self.sharers
         if (throttle := self._throttle) is not None:
-            if active and throttle.blocked:
+            if active and throttle.block:
                 return math.inf
             gap = max(gap, throttle.rate.interval)
         ready = self._last_start + gap
@@ -121,10 +126,13 @@ class HostPace:
         outcome: Outcome,
         retry_after: float | None = None,
         url: str | None = None,
+        *,
+        is_page: bool = True,
     ) -> None:
         """Learn from a request's end.
 
         Pass `url`, so that one URL refused many times is not taken for a host that refuses many.
+        `is_page` is false for robots.txt, a 404 and the like, which are often much quicker.
         """
         self.active -= 1
         self.used_at = now
@@ -133,12 +141,16 @@ class HostPace:
             self.latency = took if latency is None else latency + 0.2 * (took - latency)
             if self._throttle is not None:
                 self._throttle.answered(started, url, self._recent_answers())
+                if self._throttle.rate.allows_no_burst and latency is not None:
+                    # A late answer may mean a late arrival, which the next must not follow closely.
+                    late = min(took - latency, self._throttle.rate.interval)
+                    self._last_start = max(self._last_start, started + late)
             if (age := now - self._second_began) >= 1.0:
                 self._previous_second = self._this_second if age < 2.0 else 0
                 self._second_began, self._this_second = now, 0
             self._this_second += 1
             self.last_answer = now
-            self._limit.answered(started, now)
+            self._limit.answered(started, now, is_page=is_page)
         elif outcome == FAILED:
             self._limit.failed(started, now)
         elif outcome != ABANDONED:
@@ -159,12 +171,28 @@ class HostPace:
     def is_throttling(self, now: float) -> bool:
         """Whether a 503 that has just been given to `finish` is the host's doing, not its URL's.
 
-        It is in two cases: while the host backs off, after refusing several URLs close together
-        or a new one when it is known to have a rate limit; and for as long as three or more URLs
-        were refused for the first time since its last answer. A URL counts as evidence only once,
-        so a lone broken one, or a few among healthy ones, spend their retries as for any 5xx.
+        It is while the host refuses several URLs and answers none, unless a witness has shown
+        them to be broken. A lone broken URL, or a few among healthy ones, spend their retries as
+        for any 5xx.
         """
-        return self._throttle is not None and self._throttle.is_throttling(now)
+        return self._throttle is not None and self._throttle.is_throttling
+
+    def take_witness_turn(self) -> bool:
+        """Whether the request just started should go to a URL that has worked, if there is one.
+
+        That tells a host that is down from one whose remaining URLs are broken. If the witness is
+        answered, call `finish_witness` in place of `finish`.
+        """
+        if (throttle := self._throttle) is None or not throttle.wants_witness:
+            return False
+        throttle.wants_witness = False
+        return True
+
+    def finish_witness(self, started: float, now: float) -> None:
+        assert self._throttle is not None
+        self.finish(started, now, ABANDONED)
+        self.last_answer = now
+        self._throttle.witnessed()
 
     def stalled(self, now: float) -> bool:
         """Whether the host has refused, and answered nothing, for the whole stall timeout."""
@@ -199,7 +227,7 @@ class HostPace:
         url: str | None,
     ) -> None:
         if self._throttle is None:
-            self._throttle = Throttle()
+            self._throttle = Throttle(self._limit.ceiling)
         elif self._left_alone(started):
             self._throttle.refusing_since = math.inf
         until = self._throttle.refused(

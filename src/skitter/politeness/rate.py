@@ -1,41 +1,29 @@
 """Learning the request rate that a host accepts.
 
-The first refusal shows only how large a burst the host takes. A quick search upward from there
-meets the limit a second time, and what was accepted on the way gives the rate. From then on we
-cruise just below it and test it seldom, since each test costs refusals and a pause.
-
-The constants were fitted to the limiters in tests/politeness/simulation.py.
+After a block we hold a rate for a while, then leave it exponentially. One block may be passing
+trouble, so the first rate is not held at all. Only a limit that is met again at the same rate
+earns a longer hold, since each test of it costs refusals and a pause.
 """
 
+import math
 from collections import deque
 
 _SLOWEST = 1 / 60
 _FASTEST = 10_000.0  # beyond this, pacing ends
 _REMEMBERED_STARTS = 2048
-# A block that outlasts our own first back-off by this tells of a limiter with a longer window.
-_LONG_BLOCK = 2.0
 
-_SEARCH_FROM = 0.7
-_SEARCH_SLOPE = 17.0  # requests a second, gained each second
-_SEARCH_STEP = 0.16  # the most seconds that one answer counts for
-# A burst well above this is probably a second's quota already, so the search is slow to leave it.
-_SMALL_BURST = 8.0
-_SEARCH_DOUBLING = 8.0
-
-_CRUISE_AT = 0.93
-_DEEPEST_CUT = 1 / 8
-_CRUISE_DOUBLING = 30.0
-# An estimate far below the refused rate is only a lower bound, so we soon rise from it.
-_RISE_TO = 0.77
-_RISE_TIME = 2.5
-# A host that allows next to no burst refuses as soon as we pass its rate, and sooner when the
-# network brings two requests together. The refused rate is then the better guide.
-_NO_BURST = 3.0
-_NO_BURST_RISE_TO = 0.88
-# Cruising this long without a refusal ends a streak of blocks.
-_CALM = 10.0
-_BLOCKS_TO_SETTLE = 7
-_ANSWERS_TO_A_TICK = 4
+_WINDOW = 1.0  # most limiters count by the second
+_MARGIN = 0.06  # we hold this share below an estimate
+_DOUBLING = 0.6  # seconds in which the rise above a held rate doubles
+_FIRST_RISE = 6.0  # requests a second, while nothing is known of a limit
+_HOLD_GROWTH = 4.0
+_LONGEST_HOLD = 60.0
+_ALIKE = 0.25  # two rates within this share of each other are taken for the same
+_DEEPEST_CUT = 1 / 4
+# robots.txt, a sitemap, a start page and one more go singly, and so are no sign of a burst.
+_OPENING = 4
+# The least pause after a slight excess, and the most time that one answer counts for.
+_MOMENT = _WINDOW / 4
 
 
 class Rate:
@@ -46,81 +34,118 @@ class Rate:
 
     def __init__(self) -> None:
         self.interval = 0.0
-        self._searching = False
         self._starts: deque[float] = deque(maxlen=_REMEMBERED_STARTS)
-        self._base = self._burst = self._clock = self._rise = 0.0
-        self._last_refusal = 0.0  # on that clock
-        self._streak = 0  # blocks in close succession
-        self._blocked_at = 0.0
-        self._accepted = 0  # since that block
-        self._unit = 1.0  # seconds to a tick of the clock: slow rates are tested less often
+        self._base = self._rise = self._hold = self._clock = self._burst = self._recent = 0.0
+        self.accepted_lately = 0  # since the last block
+        self._resumed_at = self._last_refused = 0.0
+        self._quota = -math.inf  # what was accepted before the last block, if that was a long one
+        self._has_quota = self._was_cut = False
 
-    def resume(self, refused_at: float, resumed_at: float, recent: float) -> None:
-        """Choose a rate after a block. `recent` counts the answers in the second before it."""
-        blocked = resumed_at - refused_at
-        window = blocked if blocked > _LONG_BLOCK + 3 * self.interval else 1.0
-        after_search, self._searching = self._searching, not self.interval
-        if self._searching:
-            self._streak = 0
-            self._starts.clear()
-            self._burst = max(recent, 1.0)
-            self._base = _SEARCH_FROM * self._burst / window
+    @property
+    def is_holding(self) -> bool:
+        """Whether we are still below the rate that the host was thought to accept."""
+        return bool(self.interval) and self._clock < self._hold
+
+    @property
+    def allows_no_burst(self) -> bool:
+        return bool(self.interval) and self._burst == 1
+
+    @property
+    def pause(self) -> float:
+        """Time for the host to forgive a slight excess."""
+        return self.interval if self.allows_no_burst else max(self.interval, _MOMENT)
+
+    def begin(
+        self, recent: float, burst: float, first_refused: float, last_refused: float, now: float
+    ) -> None:
+        """Start pacing after a block. The times are starts: `now` is the accepted probe's.
+
+        The host took `recent` requests in the second before, `burst` of them without a refusal.
+        """
+        self._recent, self._burst = max(recent, 1.0), max(burst, 1.0)
+        self._starts.clear()
+        self.accepted_lately, self._quota, self._has_quota = 0, -math.inf, False
+        self._last_refused, self._resumed_at = last_refused, now
+        if _is_long(first_refused, now):
+            self.leave(self._recent / _WINDOW)
         else:
-            self._estimate(refused_at, window, after_search=after_search)
-        self._base = max(self._base, _SLOWEST)
-        self._clock = self._last_refusal = 0.0
-        self._blocked_at, self._accepted = refused_at, 0
-        self._streak += 1
+            self.hold(self._recent / _WINDOW, 0.0)
+            # The larger the burst, the likelier it is a whole window's quota already.
+            self._rise = max(self._rise, _FIRST_RISE / self._burst)
+
+    def revise(self, first_refused: float, last_refused: float, now: float) -> None:
+        """Choose a rate after a further block."""
+        accepted, self.accepted_lately = self.accepted_lately, 0
+        is_long, refused = _is_long(first_refused, now), 1 / self.interval
+        # Only the same count before one long block after another tells a quota from outages.
+        self._has_quota = is_long and (self._has_quota or abs(accepted - self._quota) <= 1)
+        self._quota = accepted if is_long else -math.inf
+        was_cut, self._was_cut = self._was_cut, self.is_holding
+        if self._burst <= _OPENING and accepted > 2 * _OPENING and not self._hold:
+            self._burst = 1.0  # Nor is it a small quota, or we would not have come so far.
+        rate = max(self._estimate(first_refused), 0.0 if is_long else _DEEPEST_CUT * refused)
+        # The more a test has cost, the longer the next is put off.
+        first_hold = _WINDOW if is_long else max(_WINDOW, (now - first_refused) * _HOLD_GROWTH)
+        if self._has_quota:
+            period = now - self._resumed_at
+            self.hold(accepted / period, max(period, self._hold) * _HOLD_GROWTH)
+        elif self.is_holding and not is_long:
+            self._cut(accepted, first_refused, again=was_cut)
+        elif math.isclose(rate, self._base, rel_tol=_ALIKE):
+            self.hold(rate, max(first_hold, self._hold * _HOLD_GROWTH))
+        elif is_long:
+            self.leave(rate)
+        else:
+            self.hold(rate, first_hold)
+        if not self._has_quota:
+            # The host's rate lies somewhere between the estimate and the refused one.
+            self._rise = max(self._rise, _MARGIN * refused)
+        self._last_refused, self._resumed_at = last_refused, now
+
+    def hold(self, rate: float, seconds: float) -> None:
+        self._base = max((1 - _MARGIN) * rate, _SLOWEST)
+        self._rise = _MARGIN * self._base
+        self._hold, self._clock = min(seconds, _LONGEST_HOLD), 0.0
         self.interval = 1 / self._base
+
+    def leave(self, rate: float) -> None:
+        """Rise quickly from a rate that was probably not the cause of the refusals."""
+        self.hold(rate, 0.0)
+        self._rise = max(rate / 2, _FIRST_RISE / self._burst)
 
     def accepted(self, started: float) -> None:
         if not self.interval:
             return
         self._starts.append(started)
-        self._accepted += 1
-        rate = self._search() if self._searching else self._cruise()
+        self.accepted_lately += 1
+        self._clock += min(self.interval, _MOMENT)
+        rate = self._base + self._rise * math.exp2((self._clock - self._hold) / _DOUBLING)
         self.interval = 1 / rate if rate < _FASTEST else 0.0
 
-    def may_be_too_fast(self) -> bool:
-        """Note a refusal, and say whether our rate can be its cause.
+    def _cut(self, accepted: int, refused_at: float, *, again: bool) -> None:
+        """The held rate was too high. What got through between two refusals is sure to fit."""
+        seconds = refused_at - self._last_refused
+        if not again:  # First suppose that the pause between them earned us little.
+            seconds = min(seconds, refused_at - self._resumed_at + _MOMENT)
+        rate = min(accepted / max(seconds, self.interval), self._base)
+        if self.allows_no_burst and not again:
+            rate = self._base  # The network may only have brought two requests together.
+        self._starts.clear()  # What they suggested has just proved wrong.
+        self._recent = min(self._recent, max(rate, (1 - _ALIKE) * self._base) * _WINDOW)
+        self.hold(max(rate, _DEEPEST_CUT * self._base), _WINDOW if again else self._hold)
 
-        A few cuts satisfy any limiter. A host that goes on refusing after them does so at random,
-        and to slow down for each such refusal would end in a standstill.
-        """
-        if self._clock - self._last_refusal >= _CALM:
-            self._streak = 0
-        self._last_refusal = self._clock
-        return self._streak < _BLOCKS_TO_SETTLE
-
-    def _estimate(self, refused_at: float, window: float, *, after_search: bool) -> None:
-        """Take the lowest rate at which each kind of limiter would have let us come this far."""
-        refused = 1 / self.interval
-        ages = [refused_at - start for start in reversed(self._starts) if start < refused_at]
-        span = max(window, 2 * self.interval)
-        as_window = min(self._burst, sum(age <= span for age in ages)) / span
+    def _estimate(self, refused_at: float) -> float:
+        """The lowest rate at which a window or a token bucket would have let us come this far."""
+        ages = sorted(refused_at - start for start in self._starts if start < refused_at)
+        span = max(_WINDOW, 2 * self.interval)
+        as_window = min(self._recent, sum(age <= span for age in ages)) / span
         as_bucket = max(
             ((n - self._burst) / (age - ages[0]) for n, age in enumerate(ages, 1) if age > ages[0]),
             default=0.0,
         )
-        rate = min(refused, max(as_bucket, as_window, _DEEPEST_CUT * refused))
-        if self._streak > 3 or (self._streak > 1 and window > _LONG_BLOCK):
-            # Those guesses have failed. What got through since the last block is sure to fit.
-            passed = self._accepted / (refused_at - self._blocked_at)
-            rate = min(refused, max(passed, refused / 2))
-        self._base = _CRUISE_AT * rate
-        is_vague = window < _LONG_BLOCK and (as_bucket > as_window or self._burst < _SMALL_BURST)
-        aim = _RISE_TO * refused if after_search and is_vague else 0.0
-        if is_vague and self._burst < _NO_BURST and as_bucket > 2 * as_window and self._streak <= 3:
-            aim = (_NO_BURST_RISE_TO if after_search else _CRUISE_AT) * refused
-        self._rise = max(aim - self._base, 0.0)
-        self._unit = max(1.0, _ANSWERS_TO_A_TICK / rate)
+        return min(max(as_bucket, as_window, _DEEPEST_CUT * self._base), 1 / self.interval)
 
-    def _search(self) -> float:
-        self._clock = clock = self._clock + min(self.interval, _SEARCH_STEP)
-        gain = (_SEARCH_SLOPE * clock + clock**4 / 2) / (1 + (self._base / _SMALL_BURST) ** 2)
-        return self._base * (1 + (clock / _SEARCH_DOUBLING) ** 5) + gain
 
-    def _cruise(self) -> float:
-        self._clock = clock = self._clock + self.interval / self._unit
-        rate = self._base + self._rise * min(clock * self._unit / _RISE_TIME, 1.0)
-        return rate * (1 + (clock / _CRUISE_DOUBLING) ** 4)
+def _is_long(first_refused: float, resumed: float) -> bool:
+    """Refusals that went on while we sent next to nothing say little of our rate."""
+    return resumed - first_refused > 2 * _WINDOW
