@@ -5,6 +5,7 @@ import turbohtml
 from hypothesis import given
 from hypothesis import strategies as st
 
+from skitter.content import Page
 from skitter.content.main import keep_main_content
 from tests.conftest import missing
 
@@ -93,8 +94,7 @@ def test_text_on_both_sides_of_a_dropped_block_stays_apart():
 
 def test_tex_scripts_stay_and_other_scripts_go():
     html = f'<p>So <script type="math/tex">a^2</script><script>track()</script>.</p>{prose("A")}'
-    content = keep_main_content(turbohtml.parse(html))
-    assert [script.text for script in content.select("script")] == ["a^2"]
+    assert Page.from_html(html).markdown.startswith("So $a^2$.\n")
 
 
 @pytest.mark.parametrize(

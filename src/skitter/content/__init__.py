@@ -8,6 +8,7 @@ from skitter.content.options import ContentOptions
 from skitter.content.page import Page
 from skitter.content.relevance import Relevance
 from skitter.content.schema import Schema
+from skitter.content.shelf import Shelf
 from skitter.content.tables import Table
 
 __all__ = [
@@ -17,6 +18,7 @@ __all__ = [
     "Page",
     "Relevance",
     "Schema",
+    "Shelf",
     "Submission",
     "Table",
     "is_page_type",

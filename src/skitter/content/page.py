@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from turbohtml import Document, Element
+from turbohtml import Document
 
 from skitter import urls
 from skitter.checks import check_count
@@ -13,15 +13,18 @@ from skitter.content.converters import Converted
 from skitter.content.formats import Kind, kind_of
 from skitter.content.forms import FormValue, Submission
 from skitter.content.lazy import lazy
+from skitter.content.markdown import Content
 from skitter.content.metadata import metadata_of, title_of
 from skitter.content.nodes import Node
 from skitter.content.options import ContentOptions
 from skitter.content.schema import Schema
+from skitter.content.shelf import Shelf
 from skitter.content.tables import Table, tables_of
 from skitter.response import Response, media_type_of
 
 _DEFAULTS = ContentOptions()
 _WHOLE = ContentOptions(full_page=True)
+_TREES = ("_tree", "_content")
 _CONVERTERS = {
     "xhtml": converters.from_xhtml,
     "text": converters.from_text,
@@ -46,6 +49,7 @@ class Page:
         options: ContentOptions | None = None,
         *,
         rendered: bool = False,
+        shelf: Shelf | None = None,
     ) -> None:
         #: The URL that the body came from, after redirects.
         self.url = url
@@ -53,7 +57,9 @@ class Page:
         self._content_type = content_type
         self._options = options or _DEFAULTS
         self._rendered = rendered
+        self._shelf = shelf
         self._lent = False  # whether the caller holds nodes of the tree
+        self._fetched = True
 
     @classmethod
     def from_html(
@@ -64,29 +70,36 @@ class Page:
             raise TypeError(f"html must be str or bytes, not {type(html).__name__}")
         if url:
             urls.normalise(url)
-        return cls(
-            html.removeprefix("\ufeff") if isinstance(html, str) else html,
-            url,
-            "text/html",
-            options,
-        )
+        body = html.removeprefix("\ufeff") if isinstance(html, str) else html
+        page = cls(body, url, "text/html", options)
+        page._fetched = False
+        return page
 
     @classmethod
-    def from_response(cls, response: Response, options: ContentOptions | None = None) -> Self:
-        if response.rendered:
-            return cls(
-                response.body, response.url, "text/html;charset=utf-8", options, rendered=True
-            )
-        return cls(response.body, response.url, response.headers.get("content-type", ""), options)
+    def from_response(
+        cls,
+        response: Response,
+        options: ContentOptions | None = None,
+        *,
+        shelf: Shelf | None = None,
+    ) -> Self:
+        """Of the pages that share a `shelf`, only those that were read last keep their trees."""
+        rendered = response.rendered
+        kind = "text/html;charset=utf-8" if rendered else response.headers.get("content-type", "")
+        return cls(response.body, response.url, kind, options, rendered=rendered, shelf=shelf)
 
     def __repr__(self) -> str:
         return f"<Page {urls.redact(self.url)}>"
 
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave the trees behind."""
-        return {
-            name: value for name, value in vars(self).items() if name not in ("_tree", "_content")
-        }
+        state = {name: value for name, value in vars(self).items() if name not in _TREES}
+        return {**state, "_shelf": None}
+
+    def _release(self) -> None:
+        """Let the trees go. What has been read stays, and the rest takes another parse."""
+        for name in _TREES:
+            vars(self).pop(name, None)
 
     @lazy
     def title(self) -> str | None:
@@ -109,7 +122,7 @@ class Page:
         if self._source and self._source.text is not None:
             return self._source.text
         _ = self._markdown  # first, since writing the text spoils the tree
-        return markdown.to_text(self._content)
+        return markdown.to_text(self._content.root)
 
     @lazy
     def html(self) -> str:
@@ -241,6 +254,8 @@ class Page:
         return _CONVERTERS[kind](self._decoded(usual))
 
     def _parse(self) -> Document:
+        if self._shelf is not None:
+            self._shelf.put(self._release)
         if source := self._source:
             return parsing.parse(source.html)
         return parsing.parse(self._body, parsing.charset_of(self._content_type))
@@ -255,9 +270,10 @@ class Page:
         return links.all_hrefs(self._tree)
 
     @lazy
-    def _content(self) -> Element:
-        # These cost far less now than a second parse would later.
-        _ = self.metadata, self._hrefs, self.encoding
+    def _content(self) -> Content:
+        _ = self.title, self.base_url, self.encoding
+        if self._fetched:  # a crawl mostly wants these too, and they cost less than another parse
+            _ = self.metadata, self._hrefs
         tree = self._parse() if self._lent else vars(self).pop("_tree", None) or self._parse()
         if self._rendered:
             tree.remove("noscript")

@@ -21,7 +21,7 @@ def keep_main_content(document: Document, model: Model | None = None) -> Element
     body = document.find("body")
     if body is None:  # a frameset
         return document.find("noframes") or Element("body")
-    if (text := manual_text(body)) is not None:
+    if (text := manual_text(document, body)) is not None:
         return text
     root = without_chrome(body)
     outline = outline_of(root)

@@ -1,6 +1,7 @@
 """A first, linear guess at each block, from the names around it and the words it starts with."""
 
 from dataclasses import dataclass
+from itertools import repeat
 from math import sqrt
 
 from skitter.content.main.labels import Labels
@@ -9,6 +10,7 @@ from skitter.content.main.outline import Block, Outline
 DECAY = 0.9  # how much of a box's score is passed on to the boxes inside it
 PAGE_TYPES = ("article", "collection", "forum", "listing", "product", "service")
 SHAPES = 12 * 4
+_ZEROS = repeat(0.0)
 
 
 @dataclass(slots=True)
@@ -32,10 +34,7 @@ def shape_of(block: Block) -> int:
 
 
 def _score(weights: dict[str, float], terms: list[str]) -> float:
-    total = 0.0
-    for term in terms:
-        if term in weights:
-            total += weights[term]
+    total = sum(map(weights.get, terms, _ZEROS))
     return total and total / sqrt(len(terms))
 
 

@@ -2,11 +2,12 @@
 
 from itertools import islice
 
-from turbohtml import Element
+from turbohtml import Document, Element
 
 from skitter.content.main.outline import ancestors_of
+from skitter.content.text import has_text
 
-_NEVER_TEXT = 'script:not([type^="math/tex"]), style, template, svg, iframe, object, select'
+_NEVER_TEXT = ("script", "style", "svg", "iframe", "object", "select")
 _CHROME_TAGS = ("nav", "footer", "dialog", "button", "textarea", "video", "audio", "canvas")
 _CHROME_ROLES = ("navigation", "contentinfo", "dialog", "alertdialog")
 _BELIEVABLE = 200  # words
@@ -26,22 +27,26 @@ _MANUAL = ", ".join(
 _MANUAL_CHROME = ".md-content__button, .md-source-file, .md-feedback"
 
 
-def manual_text(body: Element) -> Element | None:
+def manual_text(document: Document, body: Element) -> Element | None:
     """The pruned text of a page from a documentation generator, or None for any other page."""
-    text = _between_docbook_bars(body) or _marked_by_generator(body)
+    text = _between_docbook_bars(body) or _marked_by_generator(document)
     if text is None:
         return None
-    for element in list(text.iter_elements(("script", "style", "template", "svg", "button"))):
-        if not element.matches('[type^="math/tex"]'):
-            element.extract()
+    _without(text, ("script", "style", "svg", "button"))
     if text.has_class("md-content__inner"):
         text.remove(_MANUAL_CHROME)
     return text if has_text(text) else None
 
 
-def _marked_by_generator(body: Element) -> Element | None:
+def _without(root: Element, tags: tuple[str, ...]) -> Element:
+    for element in list(root.iter_elements(tags)):
+        element.extract()
+    return root
+
+
+def _marked_by_generator(document: Document) -> Element | None:
     # Looking up from a title is much cheaper than matching every element of the page.
-    for title in islice(body.iter_elements("h1"), 2):
+    for title in document.select("h1")[:2]:
         if marked := title.closest(_MANUAL):
             return marked
     return None
@@ -55,16 +60,12 @@ def _between_docbook_bars(body: Element) -> Element | None:
     return None
 
 
-def has_text(element: Element) -> bool:
-    return next(element.stripped_strings, None) is not None
-
-
 def without_chrome(body: Element) -> Element:
     """The part of the page worth scoring, without what HTML itself calls navigation or a control.
 
     A page that has nothing else keeps them.
     """
-    root = _titled_main(body) or body.remove(_NEVER_TEXT)
+    root = _titled_main(body) or _without(body, _NEVER_TEXT)
     # Chrome around the title or the main element is a missing end tag, or misuse.
     spared = ancestors_of(root.iter_elements(("h1", "main")))
     by_role = [e for e in root.select("[role]") if e.attr("role") in _CHROME_ROLES]
@@ -86,7 +87,7 @@ def _titled_main(body: Element) -> Element | None:
     """The main element, if it holds the first title and enough text to be believed."""
     title = body.find("h1")
     main = title and title.closest(_MAIN)
-    if main and len(main.remove(_NEVER_TEXT).text.split(None, _BELIEVABLE)) > _BELIEVABLE:
+    if main and len(_without(main, _NEVER_TEXT).text.split(None, _BELIEVABLE)) > _BELIEVABLE:
         return main
     return None
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
 from turbohtml import Element, Node, Text
 
 # Rows, cells and list items are absent, so that a plain table or list is one block.
@@ -21,11 +22,11 @@ _SPLIT_BY = {
 }
 _PROSE_TAGS = frozenset(["p", "h2", "h3", "h4", "h5", "h6", "ul", "ol", "dl", "pre", "table"])
 _SMALL_WORDS = 32
+_SAMPLED = 5
 _PARAGRAPH = 100  # characters from which a `p` is surely prose
 
 
-@dataclass(slots=True, eq=False)
-class Box:
+class Box(Struct, eq=False, gc=False):
     """An element with blocks inside it: those from `start` up to, but without, `end`."""
 
     element: Element
@@ -35,8 +36,7 @@ class Box:
     end: int
 
 
-@dataclass(slots=True, eq=False)
-class Block:
+class Block(Struct, eq=False, gc=False):
     """What is kept or dropped as one.
 
     That is an element with little text or no structure inside it, loose text between two such
@@ -70,7 +70,7 @@ def _squeeze(text: str) -> str:
 
 def outline_of(root: Element) -> Outline:
     """Walk `root` once, without entering the blocks."""
-    titled = ancestors_of(title for title in root.iter_elements("h1") if title.text.strip())
+    large = _surely_large(root)
     boxes = [Box(root, root.tag, 0, 0, 0)]
     blocks: list[Block] = []
     outline = Outline(boxes, blocks, [])
@@ -98,7 +98,7 @@ def outline_of(root: Element) -> Outline:
                 loose = []
             if not opens:
                 text: str | None = _squeeze(node.text)
-            elif node in titled or (at and node.next_sibling is node.previous_sibling):
+            elif node in large or (at and node.next_sibling is node.previous_sibling):
                 text = None  # an only child is as large as its parent
             else:
                 text = _text_if_small(node)
@@ -131,6 +131,20 @@ def outline_of(root: Element) -> Outline:
                 return outline
             at, prose = box.parent, -1
             children = stack.pop()
+
+
+def _surely_large(root: Element) -> set[Node]:
+    """Boxes that are never judged whole: those around a title, or around a long paragraph.
+
+    A few paragraphs tell of most of them, whose text then need not be gathered at every level.
+    """
+    titles = [title for title in root.select("h1") if title.text.strip()]
+    paragraphs = [
+        paragraph
+        for paragraph in root.select("p")[::_SAMPLED]
+        if len(paragraph.text.split(None, _SMALL_WORDS)) > _SMALL_WORDS
+    ]
+    return ancestors_of(titles + paragraphs)
 
 
 def _text_if_small(box: Element) -> str | None:

@@ -1,6 +1,7 @@
 """GitHub-flavoured Markdown: turbohtml's writer, on a tree that is first mended for it."""
 
 import re
+from typing import NamedTuple
 
 from turbohtml import Document, Element, Markdown, Text
 
@@ -22,18 +23,17 @@ from skitter.content.markdown.tables import OWN_TABLE, fix_table, write_table
 from skitter.content.options import ContentOptions
 from skitter.content.text import BLOCKS, one_line
 
-__all__ = ["content_of", "fix_typeset_maths", "mend", "narrow", "to_markdown", "to_text"]
+__all__ = ["Content", "content_of", "fix_typeset_maths", "mend", "narrow", "to_markdown", "to_text"]
 
 _CODE_BLOCKS = ("pre", "xmp", "listing", "plaintext")
-_EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img")
+_EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img", "dialog")
 _LATE_TAGS = (*structure.LATE, "table")
 _INNER_UNDERSCORES = re.compile(r"\\_(?<=[^\W_]\\_)(?=[^\W_])")
 _WIDE_SPACE = re.compile(r"&#(160|819[2-9]|820[0-2]|8239|8287|12288);")
-_BLANK_PARAGRAPH = re.compile(r"(?:\A|\n\n)[^\S\0-\x7f][^\S\n]*+(?=\n\n|\Z)")
-_FENCED_OR_GAP = re.compile(
-    r"\n(?:(?:[ >]|[-+*] |\d+[.)] )*+(`{3,}+)[^`\n]*+\n(?s:.*?)(?:\1|\Z)|\n+(?=\n))"
-)
-
+_BLANK_PARAGRAPH = re.compile(r"\n\n[^\S\0-\x7f][^\S\n]*+(?=\n\n|\Z)")
+_FENCE = re.compile(r"(```++)[^`\n]*+\n")
+_BEFORE_FENCE = re.compile(r"(?:[ >]|[-+*] |\d+[.)] )*+")
+_GAP = re.compile(r"\n\n\n+")
 
 _STYLE = Markdown(
     converters={
@@ -44,6 +44,15 @@ _STYLE = Markdown(
         "sub": write_script,
     }
 )
+
+
+class Content(NamedTuple):
+    """A mended tree."""
+
+    root: Element
+    #: Whether its text holds what would pass for the writer's own escapes.
+    has_escapes: bool
+    has_references: bool
 
 
 def narrow(document: Document, options: ContentOptions) -> bool:
@@ -63,7 +72,7 @@ def narrow(document: Document, options: ContentOptions) -> bool:
 
 def content_of(
     document: Document, base: str, options: ContentOptions, *, whole: bool = False
-) -> Element:
+) -> Content:
     """Cut the document down to the content that `options` choose, ready to be written."""
     encoding = document.encoding
     kept = narrow(document, options)
@@ -79,59 +88,74 @@ def content_of(
             root = root.wrap(Element(outer))
     if root.tag != "body":  # so that the fixes, which look below the root, see it too
         root = root.wrap(Element("div")).extract()
-    mend(root, Addresses(base, encoding), typesets=typesets, hidden_too=kept)
-    return root
+    return mend(root, Addresses(base, encoding), typesets=typesets, hidden_too=kept)
 
 
-def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: bool) -> None:
+def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: bool) -> Content:
     structure.flatten_depths(root)
-    images = []
+    found: dict[str, list[Element]] = {"pre": [], "img": [], "dialog": []}
     for element in list(root.iter_elements(_EARLY_TAGS)):
         tag = element.tag
-        if element.parent is None:  # an earlier fix removed it
-            continue
-        if tag in _CODE_BLOCKS:
+        if tag in found:
+            found[tag].append(element)
+        elif tag in _CODE_BLOCKS:
             element.tag = "pre"
-        elif tag == "table":
-            unfold_listing(element)
-        elif tag == "img":
-            images.append(element)
-        else:
-            structure.EARLY[tag](element)
-    text = root.text
+            found["pre"].append(element)
+        elif tag != "table":
+            if element.parent is not None:  # unless an earlier fix removed it
+                structure.EARLY[tag](element)
+        elif listing := unfold_listing(element):
+            found["pre"].append(listing)
     if not hidden_too:
-        structure.drop_hidden(root, len(text))
-    fix_code_blocks(root)
-    if "\\" in text or "$" in text:
-        fix_written_maths(root, everywhere=typesets)
-    fix_images([image for image in images if image.parent is not None], addresses)
+        structure.drop_hidden(root, found["dialog"])
+    fix_code_blocks(root, found["pre"])
+    fix_images([image for image in found["img"] if image.parent is not None], addresses)
+    text = root.text
+    fix_written_maths(root, text, everywhere=typesets)
     fix_links(root, addresses)
     fix_breaks(root)
     tables = []
+    fix_for = structure.LATE.get
     for element in list(root.iter_elements(_LATE_TAGS)):
-        tag = element.tag
-        if tag == "table":
+        if fix := fix_for(element.tag):
+            fix(element)
+        else:
             tables.append(element)
-        elif tag in structure.LATE and element.parent is not None:  # unless a fix has changed it
-            structure.LATE[tag](element)
     for table in tables:
         if table.tag == "table":  # a table in a cell has become lines by now
             fix_table(table)
+    # One character is found many times faster than two.
+    return Content(root, "\\" in text and "\\_" in text, "&" in text and "&#" in text)
 
 
-def to_markdown(root: Element) -> str:
-    markdown = finish(root.to_markdown(_STYLE))
+def to_markdown(content: Content) -> str:
+    markdown = finish(content.root.to_markdown(_STYLE))
     # Inside a word an underscore is never emphasis. Escaped, snake_case cannot be searched for.
-    if "\\_" in markdown and "\\_" not in root.text:
+    if "\\" in markdown and not content.has_escapes:
         markdown = _INNER_UNDERSCORES.sub("_", markdown)
-    if "&#" in markdown and "&#" not in root.text:
-        markdown = _WIDE_SPACE.sub(lambda space: chr(int(space[1])), markdown)
-        markdown = _BLANK_PARAGRAPH.sub("", markdown).lstrip("\n")
-    if "\n\n\n" in markdown:  # left by empty elements
-        markdown = _FENCED_OR_GAP.sub(
-            lambda found: found[0] if found[1] else "\n", "\n" + markdown
-        )[1:]
-    return markdown
+    if "&" in markdown and not content.has_references:
+        markdown, spaces = _WIDE_SPACE.subn(lambda space: chr(int(space[1])), markdown)
+        if spaces:
+            markdown = _BLANK_PARAGRAPH.sub("", f"\n\n{markdown}").lstrip("\n")
+    return _close_gaps(markdown)
+
+
+def _close_gaps(markdown: str) -> str:
+    """Drop the blank lines that empty elements leave, but not those in code."""
+    pieces = []
+    done = at = 0
+    for gap in _GAP.finditer(markdown):
+        start = gap.start()
+        while at < start and (fence := _FENCE.search(markdown, at, start + 1)):
+            at = fence.end()
+            line = markdown.rfind("\n", 0, fence.start()) + 1
+            if _BEFORE_FENCE.fullmatch(markdown, line, fence.start()):
+                end = markdown.find(fence[1], at)
+                at = end + len(fence[1]) if end >= 0 else len(markdown)
+        if at <= start + 1:
+            pieces.append(markdown[done:start])
+            done = at = gap.end()
+    return "\n\n".join([*pieces, markdown[done:]])
 
 
 def to_text(root: Element) -> str:

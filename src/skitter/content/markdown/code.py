@@ -22,15 +22,17 @@ _GUTTER = re.compile(
 )
 _CODE_CELL = re.compile(r"(?:^|[\s_-])code(?:$|[\s_-])", re.IGNORECASE)
 _BEYOND_TEXT = ("br", "div", "p", "li", "tr", "button", "table", "sup", "sub")
-_BLOCKS = "pre, code:only-child:is([class*=language-], .hljs, :has(> br))"
+_BLOCK_LIKE = "code:only-child:is([class*=language-], .hljs, :has(> br))"
 _TICKS = re.compile(r"`+")
 
 
-def fix_code_blocks(root: Element) -> None:
-    for element in root.select(_BLOCKS):
-        if element.tag == "pre" or _stands_as_block(element):
-            element.tag = "pre"
-            _fix_block(element)
+def fix_code_blocks(root: Element, blocks: list[Element]) -> None:
+    for pre in blocks:
+        _fix_block(pre)
+    for code in root.select(_BLOCK_LIKE):
+        if _stands_as_block(code):
+            code.tag = "pre"
+            _fix_block(code)
 
 
 def _stands_as_block(code: Element) -> bool:
@@ -59,26 +61,30 @@ def _fix_block(pre: Element) -> None:
     pre.attrs["class"] = f"language-{language}" if language else ""
 
 
-def unfold_listing(table: Element) -> bool:
-    """If the table sets line numbers beside code, leave only the code."""
+def unfold_listing(table: Element) -> Element | None:
+    """If the table sets line numbers beside code, leave only the code.
+
+    Returns the code block, if it had to be made.
+    """
     first = table.select_one("td")
     if first is None or not _is_numbering(first.text[:100] or first.attr("data-line-number") or ""):
-        return False
+        return None
     rows = [cells_of(row) for rows in sections_of(table) for row in rows]
     if not all(len(row) == 2 and _is_numbering(row[0].text or "0") for row in rows):
-        return False
-    code = rows[0][1]
+        return None
+    code, made = rows[0][1], None
     if len(rows) == 1 and code.select_one("pre"):
         content = list(code.children)
     elif _CODE_CELL.search(code.attr("class") or "") and _GUTTER.search(first.attr("class") or ""):
         lines = [text_with_breaks(row[1]).removesuffix("\n") for row in rows]
-        content = [Element("pre", None, [Text("\n".join(lines))])]
+        made = Element("pre", None, [Text("\n".join(lines))])
+        content = [made]
     else:
-        return False
+        return None
     table.clear()
     table.tag = "div"
     table.extend(content)
-    return True
+    return made
 
 
 def code_lines(pre: Element) -> list[Node]:

@@ -24,11 +24,15 @@ _VISIBLE_WHEN_EMPTY = _APART | {"img", "input"}
 # without limit for the end of a list number. This stands first, and is taken off again.
 _LEAD = "%"
 _FURTHEST = 16  # nodes searched for a neighbouring character
-_DELICATE = re.compile(r"[^\x00-\x7f]|[&\\|]")
+_SOURCE_WRAP = re.compile(r"[ \t\n]++")
 
 
 def fix_code_span(code: Element) -> None:
     """Markdown cannot set two code spans side by side, or a link inside one."""
+    if "\n" in code.text:  # the source was wrapped here, and its indent is no part of the code
+        for node in code.descendants:
+            if type(node) is Text:
+                node.data = _SOURCE_WRAP.sub(" ", node.data)
     before = code.previous_sibling
     if type(before) is Element and before.tag == "code":
         before.extend(code.children)
@@ -45,7 +49,8 @@ def fix_emphasis(element: Element) -> None:
     delicate text in emphasis within emphasis. Here only what needs HTML gets it.
     """
     kind = KINDS[element.tag]
-    if _DELICATE.search(element.text):
+    text = element.text
+    if not text.isascii() or "&" in text or "\\" in text or "|" in text:
         outer = element.parent and element.parent.closest(_EMPHASIS)
         _move_spaces_out(element)
         own = bool(outer) or not _marks_pair_up(element)

@@ -15,7 +15,12 @@ _PERMALINK_CLASS = re.compile(r"header-?link|hash-?link|permalink|anchor", re.IG
 _PERMALINK_TEXT = re.compile(r"permalink|link\b|anchor|direct link|section titled", re.IGNORECASE)
 _TITLED = ", ".join((*HEADINGS, "dt", "caption", "figcaption"))
 _LONG_LINK = 300
-_PLAIN_PATH = re.compile(r"(/?(?:[\w.-]++/)*+)(\w[\w.-]*)", re.ASCII)
+# A start for the URL parser, and a rest in which it would change nothing.
+_PLAIN_ADDRESS = re.compile(
+    r"((?:https?:)?//[\w.:-]++/|/(?!/)|(?:\.\./)*+)"
+    r"((?:[\w~-][\w.~+,=%-]*+/?)++(?:\?[\w.~+,=%&/:-]++)?)",
+    re.ASCII,
+)
 _LAZY_SOURCES = ("data-src", "data-lazy-src", "data-original", "data-lazy", "data-echo")
 _SOURCE_SETS = ("data-srcset", "data-lazy-srcset", "srcset")
 _CANDIDATE = re.compile(r"[\s,]*+(\S++)(?:(?<=,)|\s*+(\d{1,9}(?:\.\d{1,9})?)?[^,]*+)")
@@ -26,6 +31,7 @@ class Addresses:
 
     def __init__(self, base: str, encoding: str | None) -> None:
         self._base = base
+        self._on_web = base.startswith("http")
         self._encoding = encoding
         self._known: dict[str, str | None] = {}
 
@@ -37,9 +43,9 @@ class Addresses:
         return f"{url}#{fragment if fragment.isprintable() else squeeze(fragment)}".rstrip()
 
     def _resolve(self, target: str) -> str | None:
-        # A plain file name needs no parser once its folder is known.
-        if (plain := _PLAIN_PATH.fullmatch(target)) and self._base.startswith("http"):
-            folder = self.absolute(plain[1] or "./")
+        if self._on_web and (plain := _PLAIN_ADDRESS.fullmatch(target)):
+            start = plain[1] or "./"
+            folder = self._known.get(start) or self._resolve(start)
             url = folder and folder + plain[2]
         else:
             base = self._base or urls.NO_BASE
@@ -73,11 +79,11 @@ def fix_links(root: Element, addresses: Addresses) -> None:
             continue
         attrs = link.attrs
         attrs["href"] = url
-        if "title" in attrs and (link.attr("title") or "").endswith(text.removesuffix("()")):
+        if (title := link.attr("title")) is not None and title.endswith(text.removesuffix("()")):
             del attrs["title"]
         # Menus and tags leave the gap between their links to a style sheet.
-        before = link.previous_sibling
-        if type(before) is Element and before.tag == "a" and text[:1].isupper():
+        before = text[:1].isupper() and link.previous_sibling
+        if type(before) is Element and before.tag == "a":
             link.insert_before(Text(" "))
         if len(text) > _LONG_LINK and (block := next(link.iter_elements(BLOCKS), None)):
             move_link(link, block)

@@ -11,7 +11,6 @@ from skitter.content.text import squeeze
 
 # Around the MathML, these hold a second copy of the formula for the eye.
 _WRAPPERS = ".katex, .katex-display, mjx-container, .mwe-math-element, .MathJax, .MathJax_Display"
-_TYPESETTER = re.compile("mathjax|katex", re.IGNORECASE)
 # No formula runs past another delimiter, which keeps the search linear.
 _DELIMITED = re.compile(
     r"\\\((?P<inline>(?:[^\\]|\\[^()])++)\\\)"
@@ -19,6 +18,7 @@ _DELIMITED = re.compile(
     r"|\$\$(?P<display2>[^$]++)\$\$"
     r"|(?<![\w$])\$(?P<inline2>[^\s$][^$\n]*+)(?<!\s)\$(?![\w$])"
 )
+_OPENING = re.compile(r"\\(?:[([]|begin\{)")
 _COMMENT = re.compile(r"(?<!\\)%.*")
 # TeX ignores a space here, and a reader without maths then sees no tag or link.
 _MARKUP = re.compile(r"<(?=[A-Za-z/!?])|\](?=\()")
@@ -41,8 +41,9 @@ def fix_typeset_maths(document: Document | Element) -> bool:
         if kind.startswith("math/tex"):
             _drop_renderings(script)
             script.replace_with(formula(script.text, display="display" in kind))
-        elif _TYPESETTER.search(script.attr("src") or kind):
-            typesets = True
+        else:
+            name = (script.attr("src") or kind).lower()
+            typesets = typesets or "mathjax" in name or "katex" in name
     done: set[Element] = set()
     for math in document.select("math"):
         if math not in done:
@@ -73,10 +74,12 @@ def _fix_mathml(math: Element) -> None:
         whole.replace_with(formula(tex, display=display))
 
 
-def fix_written_maths(root: Element, *, everywhere: bool) -> None:
+def fix_written_maths(root: Element, all_text: str, *, everywhere: bool) -> None:
     """Keep TeX that stands in the text from being escaped like prose."""
-    for element in root.select(".math, .arithmatex"):
-        if not element.select_one(f"{RAW}, pre, code"):
+    if "$" not in all_text and not ("\\" in all_text and _OPENING.search(all_text)):
+        return
+    for element in root.select("[class*=mat]"):  # much cheaper than the two names
+        if element.matches(".math, .arithmatex") and not element.select_one(f"{RAW}, pre, code"):
             element.normalize()
             for text in [node for node in element if type(node) is Text]:
                 if text.data.lstrip().startswith("\\begin{"):

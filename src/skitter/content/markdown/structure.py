@@ -43,15 +43,17 @@ _NOTICE_BOX = ", ".join(f".{name}" for name in (*_NOTICES, "admonition", "callou
 _INTEGER = re.compile(r"\s*(-?\d{1,9})\s*")
 
 
-def drop_hidden(root: Element, size: int) -> None:
+def drop_hidden(root: Element, dialogs: list[Element]) -> None:
     """Drop what no reader sees. What a click or a script is to reveal stays."""
-    for element in root.select("[hidden], [style], dialog:not([open])"):
-        hidden = element.attr("hidden") not in (None, "until-found") or element.tag == "dialog"
-        if (
-            (hidden or _UNSEEN_STYLE.search(element.attr("style") or ""))
-            and not _is_folded(element)
-            and len(element.text) * 2 <= size
-        ):
+    # Two plain selectors cost half as much as a list of both.
+    hidden = [dialog for dialog in dialogs if dialog.attr("open") is None]
+    hidden += [part for part in root.select("[hidden]") if part.attr("hidden") != "until-found"]
+    hidden += [
+        part for part in root.select("[style]") if _UNSEEN_STYLE.search(part.attr("style") or "")
+    ]
+    if hidden := [element for element in hidden if not _is_folded(element)]:
+        size = len(root.text)
+        for element in [element for element in hidden if len(element.text) * 2 <= size]:
             element.extract()
 
 
@@ -165,10 +167,8 @@ def _integer(text: str | None, default: int) -> int:
 
 def _fix_item(item: Element) -> None:
     holder = item.parent
-    if (
-        not item.text.strip() and (len(item) or item.attrs) and is_blank(item)
-    ):  # it held an icon or a control
-        item.extract()
+    if not item.text.strip() and (len(item) or item.attrs) and is_blank(item):
+        item.extract()  # it held an icon or a control
     elif (
         type(holder) is Element and holder.tag not in ("ul", "ol") and not holder.closest("ul, ol")
     ):

@@ -109,7 +109,7 @@ class _Folder:
             markdown = (page.markdown or "").encode()
             self._llms.add(page, markdown, as_link(name))
             if kept:
-                list_page(_line(self._selection.narrow(item), name))
+                list_page(_line(self._selection.narrow(item), name, has_file=bool(page.file)))
                 self._count += 1
             body = self._linker.relink(markdown, name)
             content = b"".join([_front_matter(page), body, b"" if body.endswith(b"\n") else b"\n"])
@@ -141,6 +141,7 @@ class _Folder:
                     list_page(line)
                     # The record may have been narrowed to other fields.
                     known = {"url": entry.key, "markdown": None} | msgspec.json.decode(line)
+                    del known["file"]
                     page = msgspec.convert(known, PageRecord)
                     page.url = urls.normalise(page.url)
                     self._llms.add(page, (page.markdown or "").encode(), as_link(file))
@@ -174,9 +175,9 @@ class _Folder:
         return name, entry
 
 
-def _line(item: bytes, name: str) -> bytes:
+def _line(item: bytes, name: str, *, has_file: bool) -> bytes:
     """The record with the file that it went to."""
-    if item == b"{}" or _decode_listed(item).file:
+    if item == b"{}" or has_file:
         return msgspec.json.encode({**decode_shallow(item), "file": name}) + b"\n"
     return b'%b,"file":%b}\n' % (item[:-1], msgspec.json.encode(name))
 

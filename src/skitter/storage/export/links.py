@@ -118,6 +118,8 @@ def _code_with_urls(text: bytes) -> Iterator[tuple[int, int]]:
         if code.lastgroup != "harmless" and b"://" in code[0]:
             yield code.span()
     for block in _INDENTED.finditer(text):
+        if b"://" not in block[0]:
+            continue
         # Below a list item, indented lines are the item's prose.
         end = block.start()
         while end and text[end - 1] == ord("\n"):

@@ -40,6 +40,8 @@ class PageRecord(msgspec.Struct):
     title: str | None = None
     requested_url: str | None = None
     metadata: Any = None
+    #: Empty unless the record has a field of this name, which a folder's list replaces.
+    file: msgspec.Raw = msgspec.Raw()
 
     def fact(self, name: str) -> str | None:
         """An entry of the metadata, if it is text."""
