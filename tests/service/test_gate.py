@@ -85,10 +85,7 @@ def test_monitoring_is_the_operators(service, site):
 
 SCRAPES = [
     *({name: "x"} for name in ("fetcher", "output", "js_code", "executable", "llm", "apiKey")),
-    *(
-        {"url": url}
-        for url in ("file:///notes.txt", "javascript:go()", "", "x" * 5000, "\ud800", 1)
-    ),
+    *({"url": url} for url in ("file:///notes.txt", "javascript:go()", "", "x" * 5000, 1)),
     *({"timeout": value} for value in (0, -1, float("nan"), float("inf"), 60_001, 10**400)),
     *({"headers": {name: "x"}} for name in ("Host", "Content-Length", "Transfer-Encoding", "a b")),
     *({"headers": {name: "x"}} for name in ("Proxy-Authorization", "X-Forwarded-For")),
@@ -111,6 +108,7 @@ CRAWLS = [
     {"ignoreRobotsTxt": True},
     {"robotsUserAgent": "other"},
     {"prompt": "the blog"},
+    {"url": "\ud800"},
     {"maxDiscoveryDepth": 6},
     {"maxConcurrency": 0},
     {"scrapeOptions": {"args": ["--no-sandbox"]}},

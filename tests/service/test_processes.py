@@ -42,6 +42,16 @@ def test_the_other_commands_do_not_import_the_server():
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
+@pytest.mark.parametrize("ending", ["input", "signal"])
+def test_mcp_ends_when_its_client_wants(ending):
+    command = [sys.executable, "-m", "skitter", "mcp"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as mcp:
+        mcp.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        assert json.loads(mcp.stdout.readline())["id"] == 1
+        mcp.stdin.close() if ending == "input" else mcp.terminate()
+        assert mcp.wait(30) == (0 if ending == "input" else -signal.SIGTERM)
+
+
 def half_open_site(serve, door):
     """An index and sixty pages, of which the last thirty wait for the door."""
     return serve(numbered(60) | {f"/{number}": door for number in range(30, 60)})

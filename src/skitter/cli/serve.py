@@ -1,9 +1,11 @@
 """`skitter serve` and `skitter mcp`. The service is imported only when one of them runs."""
 
 import functools
+import gc
 import ipaddress
 import os
 import secrets
+import signal
 import socket
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
@@ -90,6 +92,7 @@ def serve(
         process.fail(f"cannot listen on {host}:{port}: {os.strerror(error.errno or 0)}")
 
     def announce() -> None:
+        gc.freeze()  # The routes and schemas stay, so collections need not look at them.
         shown = f"[{host}]" if ":" in host else host
         if not configured:
             process.say(f"Token: {settings.tokens[OPERATOR]} (set SKITTER_TOKEN to keep one)")
@@ -122,6 +125,9 @@ def mcp(allow_network: AllowNetwork = None) -> None:
         service = core.Service(settings, MemoryStorage())
 
     async def run() -> int:
+        # There is nothing to save, and a cancellation would wait for the next line of input.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
         await tools.serve_standard_streams(service)
         return 0
 

@@ -5,12 +5,15 @@ from typing import Annotated, Any
 import msgspec
 from fastapi import FastAPI, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
+from pydantic import ValidationError
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from skitter.service import replies, wire
 from skitter.service.books import JobRecord
 from skitter.service.callers import DAY, Caller, today
 from skitter.service.core import Service
 from skitter.service.orders import JobBody, drop_invalid_urls
+from skitter.service.refusals import invalid
 from skitter.service.results import timestamp
 
 Skip = Annotated[int, Query(ge=0, le=2**53, description="How many to pass over.")]
@@ -33,13 +36,34 @@ def _base_url(service: Service, request: Request) -> str:
     return service.settings.public_url or str(request.base_url).rstrip("/")
 
 
+async def _scrape(service: Service, body: wire.Scrape, request: Request) -> Response:
+    base_url = _base_url(service, request) if body.formats or body.actions else ""  # For artifacts.
+    document = await service.calls.scrape(caller_of(request), body, base_url)
+    return as_json({"success": True, "data": document})
+
+
+def with_short_cut(app: FastAPI, service: Service) -> ASGIApp:
+    """Take scrapes past the framework's layers, which cost a tenth of their time."""
+
+    async def route(scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] != "/v2/scrape" or scope["method"] != "POST":
+            await app(scope, receive, send)
+            return
+        request = Request(scope, receive)
+        try:
+            body = wire.Scrape.model_validate_json(await request.body())
+        except ValidationError as error:
+            raise invalid(error.errors()) from None
+        await (await _scrape(service, body, request))(scope, receive, send)
+
+    return route
+
+
 def add_calls(app: FastAPI, service: Service) -> None:
     @app.post("/v2/scrape", response_model=replies.Scraped)
     async def scrape(body: wire.Scrape, request: Request) -> Response:
         """Fetch one page."""
-        base_url = _base_url(service, request)
-        document = await service.calls.scrape(caller_of(request), body, base_url)
-        return as_json({"success": True, "data": document})
+        return await _scrape(service, body, request)
 
     @app.post("/v2/map", response_model=replies.Mapped)
     async def map_site(body: wire.Map, request: Request) -> Response:

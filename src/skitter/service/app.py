@@ -67,7 +67,9 @@ async def application(service: Service) -> AsyncIterator[ASGIApp]:
     async with service.running(), mcp.run():
         sampler = asyncio.create_task(monitor.sample_forever())
         try:
-            yield Gate(app, service, {"/health", *_FILES}, monitor.answers)
+            yield Gate(
+                api.with_short_cut(app, service), service, {"/health", *_FILES}, monitor.answers
+            )
         finally:
             sampler.cancel()
 

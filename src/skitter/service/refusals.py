@@ -63,7 +63,7 @@ def invalid(problems: list[ErrorDetails]) -> Refusal:
         if problem["type"] == "extra_forbidden":
             said = "this field is not supported"
         elif problem["type"] == "json_invalid" or isinstance(problem.get("input"), bytes):
-            name, said = "body", "must be JSON, sent with Content-Type: application/json"
+            name, said = "body", "must be valid JSON, sent with Content-Type: application/json"
         lines.append(f"{name}: {said[:300]}")
     return Refusal(400, "BAD_REQUEST", "; ".join(lines))
 

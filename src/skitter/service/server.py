@@ -5,6 +5,7 @@ import logging
 import socket
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import uvicorn
@@ -16,6 +17,7 @@ from skitter.service.core import Service
 from skitter.service.refusals import logger
 
 _HEAD_SECONDS, _HEAD_BYTES = 20.0, 1 << 16
+_ACCEPTS_PER_TURN = 1024
 
 
 class _Protocol(HttpToolsProtocol):
@@ -62,6 +64,35 @@ class _Server(uvicorn.Server):
         yield  # Whoever runs `serve` turns signals into a cancellation.
 
 
+async def _accept(listener: socket.socket, protocol: Callable[[], asyncio.Protocol]) -> None:
+    """uvloop takes one connection a turn, so a busy service could not even refuse the others."""
+    loop = asyncio.get_running_loop()
+    opening: set[asyncio.Task[None]] = set()
+
+    async def open_(client: socket.socket) -> None:
+        try:
+            client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            await loop.connect_accepted_socket(protocol, client)
+        except OSError:
+            client.close()
+
+    with listener:
+        listener.setblocking(False)
+        while True:
+            try:
+                client, _ = await loop.sock_accept(listener)
+                for left in reversed(range(_ACCEPTS_PER_TURN)):
+                    opening.add(task := asyncio.create_task(open_(client)))
+                    task.add_done_callback(opening.discard)
+                    if left:
+                        client, _ = listener.accept()
+                await asyncio.sleep(0)
+            except (BlockingIOError, ConnectionError):
+                pass
+            except OSError:  # Out of files, until some connection closes.
+                await asyncio.sleep(0.1)
+
+
 async def serve(service: Service, listener: socket.socket, on_ready: Callable[[], object]) -> None:
     """Answer on a socket until cancelled, then drain and return."""
     async with application(service) as app:
@@ -79,13 +110,17 @@ async def serve(service: Service, listener: socket.socket, on_ready: Callable[[]
             timeout_graceful_shutdown=service.limits.drain_timeout,  # type: ignore[arg-type]
         )
         server = _Server(config)
-        serving = asyncio.create_task(server.serve([listener]))
+        serving = asyncio.create_task(server.serve([]))
+        protocol = partial(_Protocol, config, server.server_state, {})
+        accepting = asyncio.create_task(_accept(listener, protocol))
         on_ready()
         try:
             await asyncio.shield(serving)
         except asyncio.CancelledError:
             logger.info("draining: requests in flight finish, and jobs resume at the next start")
             service.drain()
+            accepting.cancel()
+            await asyncio.wait([accepting])
             server.should_exit = True
             await serving
             if late := server.server_state.tasks:  # They have been cancelled, and will say so.
