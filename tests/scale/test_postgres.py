@@ -142,6 +142,26 @@ async def test_a_commit_whose_answer_is_lost_counts_once(serve, postgres, postgr
     relay.close()
 
 
+@pytest.mark.parametrize("how", ["cancel", "teardown"])
+async def test_a_silent_server_does_not_hold_up_the_end(serve, postgres, postgres_url, how):
+    flowing = threading.Event()
+    flowing.set()
+    relay = Relay(postgres.port, lambda data: flowing.wait() and None)
+    site = serve({path: slow(0.05, page) for path, page in tree(3000).items()})
+    crawler = marking(storage=postgres_url.replace(f":{postgres.port}", f":{relay.port}"))
+    live = asyncio.create_task(crawler.run(site.url("/0")))
+    await until(lambda: len(site.hits) > 10)
+    flowing.clear()
+    try:
+        async with asyncio.timeout(40):
+            live.cancel() if how == "cancel" else await crawler.teardown()
+            await asyncio.wait([live])
+        assert live.cancelled() if how == "cancel" else "does not answer" in str(live.exception())
+    finally:
+        flowing.set()
+        relay.close()
+
+
 async def test_a_worker_taken_for_dead_commits_nothing(storage, postgres_url):
     run, frozen = await join(storage)
     seeds = Batch(writes=Writes(links=requests("ab")), wanted={HOST: 2})
@@ -158,6 +178,17 @@ async def test_a_worker_taken_for_dead_commits_nothing(storage, postgres_url):
     await frozen.leave()
     assert await run.dataset.values() == [{"by": "heir"}]
     assert await run.queue.get_request("http://127.0.0.1/stale") is None
+
+
+async def test_many_hosts_are_dealt_out_and_a_few_are_open_to_all(storage):
+    (run, first), (_, second) = await join(storage), await join(storage)
+    for count, times_offered in ((5, 2), (200, 1)):
+        await run.queue.add_requests(f"http://127.0.0.{n + 1}/" for n in range(count))
+        offered = [host for ledger in (first, second) for host in (await ledger.survey()).hosts]
+        assert (len(set(offered)), len(offered)) == (count, count * times_offered)
+    await second.leave()
+    assert len((await first.survey()).hosts) == 200
+    await first.leave()
 
 
 async def test_a_worker_frozen_inside_a_transaction_loses_the_lock(storage, postgres_url):

@@ -20,7 +20,7 @@ class _Teller(logging.Handler):
 
 @contextmanager
 def telling_of_outages() -> Iterator[None]:
-    logger, teller = logging.getLogger("skitter.storage"), _Teller(logging.WARNING)
+    logger, teller = logging.getLogger("skitter.storage.sql"), _Teller(logging.WARNING)
     logger.addHandler(teller)
     try:
         yield

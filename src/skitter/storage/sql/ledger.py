@@ -6,6 +6,7 @@ A lease is valid for as long as its worker's row exists, so one check fences a w
 
 import asyncio
 import math
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -34,9 +35,10 @@ from skitter.storage.sql import requests as rows
 from skitter.storage.sql.database import Transaction
 from skitter.storage.sql.products import SqlDataset, SqlStore
 from skitter.storage.sql.queue import SqlQueue
-from skitter.storage.sql.workers import Role, is_registered, retire
+from skitter.storage.sql.workers import Peer, Role, is_registered, retire
 
 _SURVEY_HOSTS = 2000
+_ENOUGH_HOSTS = 16
 _NEXT_HOST = (
     "SELECT host FROM requests WHERE storage = ? AND state = 0 AND host > {} ORDER BY host LIMIT 1"
 )
@@ -55,7 +57,7 @@ SELECT (SELECT tally FROM storages WHERE id = ?), (SELECT tally FROM storages WH
     CAST(sum(allowance) FILTER (WHERE id <> ?) AS BIGINT)
 FROM workers WHERE storage = ? AND role <> 'client'"""
 #: A worker in company may always lease this many for a host, however short the queue.
-_FEWEST_LEASES = 4
+_FEWEST_LEASES = 2
 
 
 class SqlLedger:
@@ -159,7 +161,7 @@ class SqlLedger:
         self._store_results(tx, settlements, batch.writes, tally)
         self._add_links(tx, settlements, batch.writes, queue, receipt)
         receipt.pending = int(queue.get("total", 0) - queue.get("handled", 0))
-        held = batch.held + self._lease(tx, worker, batch.wanted, peers, receipt)
+        held = batch.held + self._lease(tx, worker, batch, peers, receipt)
         if self._terms.shared:
             receipt.notes = notes.exchange(tx, self._queue, queue, self._last_note, batch.notes)
             if (limit := self._terms.max_pages) is not None:
@@ -177,12 +179,13 @@ class SqlLedger:
         return receipt, worker, seat, int(queue.get("notes", 0))
 
     def _lease(
-        self, tx: Transaction, worker: int, wanted: dict[str, int], peers: int, receipt: Receipt
+        self, tx: Transaction, worker: int, batch: Batch, peers: int, receipt: Receipt
     ) -> int:
-        granted = wanted
-        if peers:
+        granted = wanted = batch.wanted
+        if peers and wanted:
             # A short queue is split, so that no worker sits on what the others could be doing.
-            most = max(_FEWEST_LEASES, receipt.pending // (2 * (peers + 1)))
+            room = receipt.pending // (peers + 1) - batch.held
+            most = max(_FEWEST_LEASES, room // (2 * len(wanted)))
             granted = {host: min(count, most) for host, count in wanted.items()}
         receipt.leases = {host: [] for host in wanted}
         leases = receipt.leases
@@ -312,7 +315,7 @@ class SqlLedger:
         """Every commit renews all of this worker's leases, and the engine commits regularly."""
 
     async def survey(self) -> Survey:
-        def look(tx: Transaction) -> tuple[Survey, bool]:
+        def look(tx: Transaction) -> tuple[Survey, list[Peer], bool]:
             """Without the queue's lock. Also says whether something needs healing."""
             alive, dead = self._presence.others(tx, self._queue)
             waiting, leased = rows.open_states(tx, self._queue)
@@ -320,10 +323,11 @@ class SqlLedger:
             is_stuck = not waiting and not leased and tx.rows(_ANY_HELD, self._queue)
             return (
                 Survey([host for (host,) in found], len(found) == _SURVEY_HOSTS, waiting, leased),
+                alive,
                 bool(is_stuck or dead or any(peer.role == "client" for peer in alive)),
             )
 
-        def heal(tx: Transaction) -> tuple[Survey, bool]:
+        def heal(tx: Transaction) -> tuple[Survey, list[Peer], bool]:
             tables.read_tally(tx, self._queue)
             self._client.heal(tx)
             if not any(rows.open_states(tx, self._queue)):
@@ -333,11 +337,21 @@ class SqlLedger:
                 )
             return look(tx)
 
-        survey, needs_healing = await self._database.read(look)
+        survey, alive, needs_healing = await self._database.read(look)
         if needs_healing:
-            survey, _ = await self._database.write(heal)
+            survey, alive, _ = await self._database.write(heal)
         self._last_host = survey.hosts[-1] if survey.more_hosts else ""
+        survey.hosts = self._own_hosts(survey.hosts, alive)
         return survey
+
+    def _own_hosts(self, hosts: list[str], alive: list[Peer]) -> list[str]:
+        """While hosts are many, workers keep to their own: that saves connections and shares."""
+        workers = sorted(peer.id for peer in alive if peer.role == "worker")
+        if len(workers) < 2 or self._worker not in workers:
+            return hosts
+        place = workers.index(self._worker)
+        own = [host for host in hosts if zlib.crc32(host.encode()) % len(workers) == place]
+        return own if len(own) >= _ENOUGH_HOSTS else hosts
 
     async def claim(self, lease: Lease, final: Request) -> bool:
         worker = self._worker
