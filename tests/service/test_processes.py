@@ -112,7 +112,7 @@ def test_replicas_share_their_jobs(spawn, serve, door, postgres_url):
     site, receiver = serve(numbered(1) | {"*": door}), serve({"/": ""})
     site.routes["/"] = html("Index", *(f"/p{number}" for number in range(100)))
     site.routes["/robots.txt"] = ""
-    job = one.ann.start(site.url(), sitemap="skip", webhook=receiver.url())
+    job = one.ann.start(site.url(), sitemap="skip", maxConcurrency=2, webhook=receiver.url())
     until(lambda: one.operator.figures()["running"] and two.operator.figures()["running"])
     door.open()
     status = two.ann.finish(job)
