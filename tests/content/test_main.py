@@ -184,3 +184,28 @@ def test_a_page_with_text_never_comes_back_empty(html):
 @pytest.mark.parametrize("unit", ["<div>", "<nav>", "<span>", "<p>word</p>", "<a href=/>word</a> "])
 def test_huge_trees(unit):
     assert "word" in keep_main_content(turbohtml.parse(unit * 100_000 + "word")).text
+
+
+def test_a_glossary_keeps_its_terms():
+    entries = "".join(
+        f"<dt>term{n}</dt><dd><div><p>{SENTENCES[n % 4] * (n % 3 + 1)}</p></div></dd>"
+        for n in range(30)
+    )
+    text = framed(f"<h1>Glossary</h1><div><dl>{entries}</dl></div>")
+    assert [n for n in range(30) if f"term{n}\n" not in text] == []
+
+
+def test_a_manual_keeps_the_summary_under_its_title():
+    head = "<div id=header><h1>grind(1)</h1><h2>NAME</h2><div>grind - Make flour</div></div>"
+    body = f"<div id=content><h2>USE</h2><pre>grind -f</pre>{prose('A', 6)}</div>"
+    assert "grind - Make flour" in markdown(head + body)
+
+
+def test_a_manual_does_not_bring_back_an_unnamed_menu():
+    menu = "<div><ul><li><a href=/>Front desk</a><li><a href=/a>Orchard diary</a></ul></div>"
+    text = markdown(f"{menu}<h2>Grind</h2><pre>grind -f</pre>{prose('A', 6)}")
+    assert text.startswith("## Grind")
+
+
+def test_a_main_element_with_only_a_picture():
+    assert markdown(f"{ABOVE}<main><img src=mill.png alt=Mill></main>") == "![Mill](mill.png)"

@@ -1,13 +1,14 @@
 import copy
 import json
 import pickle
+import weakref
 
 import pytest
 import turbohtml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from skitter.content import ContentOptions, Page, Table
+from skitter.content import ContentOptions, Page, Shelf, Table
 from skitter.errors import InvalidUrlError
 from skitter.response import Response
 
@@ -59,6 +60,24 @@ def test_a_record_takes_one_parse_and_making_a_page_none(monkeypatch):
     assert parses == []
     assert all([page.markdown, page.text, page.title, page.metadata, page.links, page.html])
     assert parses == [1]
+
+
+def test_pages_on_a_shelf_give_up_their_trees_in_turn(monkeypatch):
+    parses = []
+    parse = turbohtml.parse
+    monkeypatch.setattr(turbohtml, "parse", lambda *a, **k: parses.append(1) or parse(*a, **k))
+    shelf = Shelf()
+    pages = [Page(HTML, URL, "text/html", shelf=shelf) for _ in range(300)]
+    assert all(page.title and page.css("nav") for page in pages)
+    assert len(parses) == 300
+    assert pages[-1].css("p")
+    assert pages[0].title
+    assert len(parses) == 300
+    assert pages[0].css("p")
+    assert len(parses) == 301
+    assert pickle.loads(pickle.dumps(pages[1])).text == Page.from_html(HTML, URL).text
+    last = weakref.ref(pages.pop())
+    assert last() is None
 
 
 def test_copies():

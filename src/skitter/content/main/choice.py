@@ -5,11 +5,11 @@ Readers want them, so rules put them back.
 """
 
 from collections import defaultdict
-from itertools import accumulate
+from itertools import accumulate, islice
 from operator import mul
 
 from skitter.content.main.labels import BEFORE_ID, Labels
-from skitter.content.main.outline import Block, Outline
+from skitter.content.main.outline import Block, Box, Outline
 
 # Names for the frame of a site, which is never content...
 _FRAME = frozenset(
@@ -25,10 +25,13 @@ _CLUTTER = _FRAME | frozenset(
 _CLUTTER_OR_HEADER = _CLUTTER | {"header"}
 _POSTS = frozenset(["answer", "comment", "message", "post", "reply"])
 _HEADINGS = frozenset(["h1", "h2", "h3", "h4", "h5", "h6"])
+_INTRODUCING = _HEADINGS | {"dt"}
 _PROSE = _HEADINGS | {"", "p", "ul", "ol", "dl", "pre", "table", "blockquote"}
 _TOPICAL = frozenset(["h", "section", "sect", "refsect", "dl", "table"])  # labels have no digits
 _LISTS = frozenset(["ul", "ol", "dl", "table"])
 _TINY_PAGE = 500  # characters
+_LEAD = 4  # blocks that may stand between a title and its text, such as a summary
+_WRAPPERS = 6  # boxes around the text in which its heading is looked for
 
 
 def choose(outline: Outline, labels: Labels, chances: list[float], title: int) -> list[bool]:
@@ -40,6 +43,7 @@ def choose(outline: Outline, labels: Labels, chances: list[float], title: int) -
         choice.keep_all_but(_CLUTTER_OR_HEADER, range(len(sizes)))
     choice.keep_index()
     choice.keep_manual()
+    choice.keep_definitions()
     choice.drop_frame()
     choice.fill_gaps()
     choice.keep_headings()
@@ -129,19 +133,40 @@ class _Choice:
         """Technical text is kept whole: every definition, example and note of it counts."""
         if next(self.boxes[0].element.iter_elements(("pre", "dt")), None) is None:
             return
+        scope = self._technical_scope()
+        if scope is None or _is_thread(self.labels.boxes[1:]):
+            return
+        blocks, start = self.blocks, scope.start
+        if max(start - _LEAD, 0) <= self.title < start:
+            start = self.title
+        while not self.kept[start] and 2 * blocks[start].linked > blocks[start].size:
+            start += 1  # a menu, though not named as one
+        self.keep_all_but(_CLUTTER, range(start, scope.end))
+
+    def _technical_scope(self) -> Box | None:
+        """The smallest box with the text, a heading and code, unless most of it was not chosen."""
         before = self._kept_before
-        scope = next(
+        around = (
             box
             for box in reversed(self.boxes)
             if before[box.end] - before[box.start] >= 0.9 * before[-1]
         )
-        if (
-            2 * before[-1] >= sum([block.size for block in self.blocks[scope.start : scope.end]])
-            and scope.element.select_one("pre, dt code")
-            and scope.element.select_one("h1, h2, h3")
-            and not _is_thread(self.labels.boxes[1:])
-        ):
-            self.keep_all_but(_CLUTTER, range(scope.start, scope.end))
+        for box in islice(around, _WRAPPERS):
+            if 2 * before[-1] < sum([block.size for block in self.blocks[box.start : box.end]]):
+                break
+            if box.element.select_one("h1, h2, h3") and box.element.select_one("pre, dt code"):
+                return box
+        return None
+
+    def keep_definitions(self) -> None:
+        """A list of definitions that is mostly kept is kept whole, terms and all."""
+        before, done = self._kept_before, 0
+        for box in self.boxes:
+            if box.tag == "dl" and box.start >= done:
+                done = box.end
+                size = sum([block.size for block in self.blocks[box.start : box.end]])
+                if 2 * (before[box.end] - before[box.start]) > size:
+                    self.keep_all_but(_CLUTTER, range(box.start, box.end))
 
     def fill_gaps(self) -> None:
         """Keep code, tables and figures amid the text, and prose amid its own siblings."""
@@ -160,6 +185,7 @@ class _Choice:
             kept[at] = (
                 (block.box in begun and at < last_of_box[block.box] and block.tag in _PROSE)
                 or block.tag in ("pre", "table", "dl")
+                or (block.tag in _LISTS and kept[at - 1] and blocks[at - 1].tag in _HEADINGS)
                 or _holds(block, "pre, math, th")
                 or (amid and kept[at - 1] and self._is_figure(block))
             ) and not self._is(_CLUTTER, at)
@@ -168,10 +194,10 @@ class _Choice:
         return "figure" in (block.tag, self.boxes[block.box].tag) or _holds(block, "figure")
 
     def keep_headings(self) -> None:
-        """Keep the headings that introduce what is kept."""
+        """Keep the headings and terms that introduce what is kept."""
         blocks, kept = self.blocks, self.kept
         for at in range(len(blocks) - 2, -1, -1):
-            if kept[at + 1] and not kept[at] and blocks[at].tag in _HEADINGS:
+            if kept[at + 1] and not kept[at] and blocks[at].tag in _INTRODUCING:
                 kept[at] = blocks[at].linked < blocks[at].size and not self._is(_CLUTTER, at)
 
     def keep_title(self) -> None:

@@ -78,7 +78,7 @@ def without_chrome(body: Element) -> Element:
             in_main.append((main, element))
         dropped.append(element.extract())
     _restore_index(in_main)
-    if not has_text(root):
+    if not has_text(root) and not root.select_one(f":is({_MAIN}) img"):
         root.extend([element for element in dropped if element.parent is None])
     return root
 

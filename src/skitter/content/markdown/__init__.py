@@ -102,7 +102,7 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
             element.tag = "pre"
             found["pre"].append(element)
         elif tag != "table":
-            if element.parent is not None:  # unless an earlier fix removed it
+            if tag in structure.EARLY and element.parent is not None:  # unless a fix has changed it
                 structure.EARLY[tag](element)
         elif listing := unfold_listing(element):
             found["pre"].append(listing)
@@ -119,7 +119,7 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
     for element in list(root.iter_elements(_LATE_TAGS)):
         if fix := fix_for(element.tag):
             fix(element)
-        else:
+        elif element.tag == "table":
             tables.append(element)
     for table in tables:
         if table.tag == "table":  # a table in a cell has become lines by now

@@ -29,6 +29,8 @@ _NOT_IN_TERM = "b, strong, p, div, ul, ol, dl, pre, table, h1, h2, h3, h4, h5, h
 _WRAPPERS = ("div", "span", "font", "center", "section", "article")
 _MAX_FORMATTING = 12  # levels, below those of _DEEP
 _DEEP = XPath("." + "/*" * 64)
+# turbohtml would write the whole list as HTML, were it to hold a ninth level.
+_TOO_DEEP = ":is(ul, ol) " * 8 + "*"
 _NEVER_SHOWN = "script, style, svg, select"
 _TASK = ':is(li, li > p:first-child) > [type="checkbox" i]:first-child'
 _FOLDED = re.compile(
@@ -39,7 +41,7 @@ _FOLDED = re.compile(
 _POPUP = re.compile("dialog|modal|popup|menu|tooltip|cookie|consent", re.IGNORECASE)
 _SPACE = " \t\r\n\xa0"
 _NOTICES = ("note", "tip", "important", "caution", "warning")
-_NOTICE_BOX = ", ".join(f".{name}" for name in (*_NOTICES, "admonition", "callout", "alert"))
+NOTICE_BOX = ", ".join(f".{name}" for name in (*_NOTICES, "admonition", "callout", "alert"))
 _INTEGER = re.compile(r"\s*(-?\d{1,9})\s*")
 
 
@@ -127,12 +129,32 @@ def _fix_term(term: Element) -> None:
         term.wrap_children(Element("code"))
     elif term.select_one(_NOT_IN_TERM):
         return
+    elif (italic := term.select_one("em, i")) and italic.text.strip() == term.text.strip():
+        italic.tag = "span"  # bold sets it off already, and both together need HTML
     term.wrap_children(Element("strong"))
+
+
+def _fix_contents(entries: Element) -> None:
+    """DocBook writes a table of contents as terms, which are a nested list to a reader."""
+    if not entries.closest(".toc"):
+        return
+    entries.tag = "ul"
+    item = None
+    for part in [part for part in entries if type(part) is Element]:
+        if part.tag == "dd" and item is not None:
+            part.tag = "div"
+            item.append(part)
+        elif part.tag in ("dt", "dd"):
+            part.tag = "li"
+            item = part
 
 
 def _fix_list(items: Element) -> None:
     if is_blank(items):
         items.extract()
+    elif items.matches(_TOO_DEEP):
+        for part in (items, *items.select(":scope > li")):
+            part.tag = "div"
     elif items.tag == "ol":
         _fix_numbers(items)
     else:
@@ -200,7 +222,7 @@ def _fix_heading(heading: Element) -> None:
             if type(node) is Text:
                 node.data = node.data.replace("\xa0", " ")
     # The label of a note does not start a section: the text after the note is not about it.
-    if text.strip().lower() in _NOTICES and heading.parent and heading.parent.matches(_NOTICE_BOX):
+    if text.strip().lower() in _NOTICES and heading.parent and heading.parent.matches(NOTICE_BOX):
         heading.tag = "p"
         heading.wrap_children(Element("strong"))
 
@@ -232,6 +254,7 @@ EARLY: dict[str, Fix] = {
     "button": _fix_button,
     "label": _keep_apart,
     "tt": _to_code,
+    "dl": _fix_contents,
     "dt": _fix_term,
 }
 #: Run once links, images and code blocks are final.

@@ -7,6 +7,7 @@ from turbohtml import Element, Node, Text
 
 from skitter.content.grid import MAX_REPEATED, Grid, Row, cells_of, grid_of, sections_of
 from skitter.content.markdown.code import code_lines
+from skitter.content.markdown.structure import NOTICE_BOX
 from skitter.content.text import BLOCKS, first_text, has_text
 
 #: Wraps a table that `write_table` finishes.
@@ -14,10 +15,18 @@ OWN_TABLE = "_table"
 
 _RULES = {"left": ":---", "center": ":---:", "right": "---:"}
 _BREAKING = tuple(BLOCKS - {"caption", "tbody", "td", "tfoot", "th", "thead", "tr"} | {"br"})
+# DocBook lays out a note as an icon beside a label and the text.
+_NOTICE = f":is({NOTICE_BOX}) > table:has(> * > tr > td[rowspan]:first-child > img)"
 _BULLETS = ("• ", "◦ ")
 
 
 def fix_table(table: Element) -> None:
+    if table.matches(_NOTICE):
+        table.remove("td[rowspan] > img")
+        for label in table.select("th"):
+            label.wrap_children(Element("strong"))
+        _unfold(table)
+        return
     grid = grid_of(table)
     if grid is None:
         _unfold(table)
