@@ -171,7 +171,8 @@ async def test_a_stalled_host_is_reported_and_stays_resumable(serve, headers):
     results = await crawler().fetch_many(starts[:20])
     assert {result.error.cause for result in results} == {"host stalled"}
     stuck.routes["*"] = html("back")
-    assert (await crawler().run(starts)).statistics.done == 45
+    # The pause that a host has asked for holds for later runs too.
+    assert (await crawler().run(starts)).statistics.done == (5 if headers else 45)
 
 
 async def test_robots_is_fetched_once_and_covers_redirect_targets(serve):

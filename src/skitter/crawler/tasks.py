@@ -42,15 +42,16 @@ async def drive(engine: Engine, feed: Callable[[], Coroutine[Any, Any, None]]) -
             engine.attend()
 
     async def run() -> Ending:
-        engine.feeders += 1
-        feeder = asyncio.create_task(feed_engine())
         try:
             return await engine.run()
         finally:
-            feeder.cancel()
-            await asyncio.wait([feeder])
+            if feeder.cancel():
+                await asyncio.wait([feeder])
 
     with hurry_when(lambda: engine.is_torn_down):
+        # The feeder goes first, so that the first commit has something to lease.
+        engine.feeders += 1
+        feeder = asyncio.create_task(feed_engine())
         return await shielded(run(), lambda: engine.stop(at_once=True))
 
 

@@ -46,7 +46,7 @@ class Dispatcher:
         if shares is not None:
             self.lanes.on_new_lane = self.side_lanes.on_new_lane = shares.want
         self._reserved = 0
-        self._is_open = self._is_awake = False
+        self._is_open, self._is_awake = True, False
         self._ticked_at = time.monotonic()
 
     @property
@@ -60,7 +60,6 @@ class Dispatcher:
         return len(self._parked)
 
     def open(self) -> None:
-        self._is_open = True
         if self.system is not None:
             self.system.subscribe(self, self.wake)
 

@@ -7,6 +7,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from itertools import islice
 
 from skitter.engine.job import Job
 from skitter.request import Request
@@ -231,7 +232,7 @@ class Frontier:
         batch.counts = dict(self.counts)
         self.counts.clear()
         now = time.monotonic()
-        for host in [host for host, _ in zip(self._hungry, range(most_hosts), strict=False)]:
+        for host in list(islice(self._hungry, most_hosts)):
             del self._hungry[host]
             batch.wanted[host] = self._lease_size(host, now)
         batch.held = len(self.jobs)

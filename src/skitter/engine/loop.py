@@ -211,7 +211,9 @@ class Engine:
         self._alarm.cancel()
         try:
             await self.dispatcher.close()
-            if not self.frontier.has_failed:
+            frontier = self.frontier
+            has_news = self.pages.is_resumable or frontier.has_writes or frontier.counts
+            if has_news and not frontier.has_failed:
                 await self._commit()
         finally:
             self._release_waiters(len(self._commit_waiters), is_stored=False)
