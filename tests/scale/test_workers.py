@@ -125,7 +125,8 @@ def test_three_commands_with_one_killed_one_frozen_and_a_restart(
     frozen.resume()
     for name, process in (("frozen", frozen), ("steady", steady)):
         said = process.communicate()[1]
-        assert (process.returncode, titles_in(f"{name}.jsonl")) == (0, numbered(1500)), said
+        assert process.returncode == 0, said
+        assert titles_in(f"{name}.jsonl") == numbered(1500)
         assert PASSWORD not in said
     assert "skitter: waiting for postgresql:" in said
 

@@ -30,10 +30,9 @@ class Writer:
     def literal(self, value: Any) -> str:
         if (write := self._literals.get(type(value))) is not None:
             return write(value)
-        kind: type
-        for kind in (int, float, bytes, str):
+        for kind, write in self._literals.items():
             if isinstance(value, kind):
-                return self._literals[kind](kind(value))
+                return write(kind(value))
         raise TypeError(f"cannot store a {type(value).__name__}")
 
     def one(self, sql: str, values: Row) -> str:
