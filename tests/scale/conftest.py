@@ -25,8 +25,10 @@ def launch():
     """Start commands that do not outlast the test."""
     started = []
 
-    def start(*arguments, **options):
+    def start(*arguments):
         command = [*COMMAND, *map(str, arguments)]
+        # A suspended member of our own process group would get it a SIGHUP, were it orphaned.
+        options = {"start_new_session": True}
         started.append(psutil.Popen(command, stderr=subprocess.PIPE, text=True, **options))
         return started[-1]
 

@@ -88,7 +88,7 @@ def test_a_killed_worker_is_taken_over(serve, launch, place):
 def test_no_worker_outlives_the_parent(serve, launch, how):
     site = waiting_site(serve, 800, 3)
     crawl = ("crawl", site.url("/0"), "-o", "o.jsonl")
-    parent = launch(*crawl, "--workers", 3, start_new_session=True)
+    parent = launch(*crawl, "--workers", 3)
     wait_until(lambda: came(site, 1 if "starting" in how else 3))
     children = parent.children()
     if how == "kill":
