@@ -7,7 +7,10 @@ import re
 import ssl
 import sys
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -152,7 +155,7 @@ class Http:
     def _open(self) -> wreq.Client:
         options: dict[str, Any] = {
             "headers": self.headers,
-            "runtime": wreq.Runtime(workers=1, work_steal=False),
+            "runtime": _runtime(),
             "tls_verify": self._trusted or _system_certificates(),
             "dns_options": wreq.DnsOptions(system_dns=True),
             "pool_max_size": _idle_hosts(),
@@ -179,6 +182,23 @@ class Http:
             options["emulation"] = self._profile
         self._client = wreq.Client(**options)
         return self._client
+
+
+def _runtime() -> wreq.Runtime:
+    """One network thread. On a shared core it works in batches instead of interrupting Python."""
+    start = partial(wreq.Runtime, workers=1, work_steal=False)
+    if sys.platform != "linux":
+        return start()
+
+    def start_in_batch_mode() -> wreq.Runtime:
+        with suppress(OSError):
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+        return start()
+
+    # A thread inherits the mode of the one that starts it, and the caller's must not change.
+    with ThreadPoolExecutor(1) as starter:
+        return starter.submit(start_in_batch_mode).result()
 
 
 async def _pour(
