@@ -98,7 +98,8 @@ def test_only_the_difference_is_written(serve):
     touched = {
         p.name for p, stamp in stamps.items() if not p.exists() or p.stat().st_mtime_ns != stamp
     }
-    assert touched == {f"{n}.md" for n in (3, 50, 120, 150, 198, 199)}
+    # The link from 66 to 199 has no file to point at any more.
+    assert touched == {f"{n}.md" for n in (3, 50, 120, 150, 198, 199, 66)}
     manual.pages["/7"] += "<script>token=1</script>"
     manual.pages["/8"] = manual.pages["/8"].replace("a sentence", "a line")
     done = cli(*manual.command("-", "--changed-only"))

@@ -54,18 +54,6 @@ def test_jitter_is_added_to_the_delay():
     assert 1.4 < max(gaps) < 1.51
 
 
-def test_sharers_multiply_fixed_delays_but_not_a_learned_rate():
-    fixed, learned = new_pace(delay=2), new_pace()
-    fixed.start(10)
-    for outcome in [THROTTLED] * 3 + [ANSWERED]:
-        request(learned, max(learned.used_at, 0), outcome)
-    before = learned.interval, learned.ready_at()
-    fixed.sharers = learned.sharers = 3
-    assert (fixed.interval, fixed.ready_at()) == (6, 16)
-    assert (learned.interval, learned.ready_at()) == before
-    assert learned.interval > 0
-
-
 def test_retry_after_is_never_cut_short():
     pace = new_pace()
     for _ in range(3):
@@ -190,12 +178,11 @@ EVENTS = st.tuples(
     st.sampled_from([0.0, 0.25]),
     st.sampled_from([0.0, 0.5]),
     st.none() | st.integers(0, 4),
-    st.integers(1, 3),
     st.lists(EVENTS, min_size=30, max_size=80),
 )
-def test_limit_spacing_and_pauses_always_hold(ceiling, delay, jitter, share, sharers, events):
+def test_limit_spacing_and_pauses_always_hold(ceiling, delay, jitter, share, events):
     pace = new_pace(max_per_host=ceiling, delay=delay, jitter=jitter)
-    pace.share, pace.sharers = share, sharers
+    pace.share = share
     now, last_start, promised, flying = 0.0, -math.inf, 0.0, []
     for step, outcome, retry_after, url in events:
         now += step
@@ -203,7 +190,7 @@ def test_limit_spacing_and_pauses_always_hold(ceiling, delay, jitter, share, sha
             pace.finish(flying.pop(0), now, outcome, retry_after, url)
             promised = max(promised, now + (retry_after or 0))
         while pace.ready_at() <= now:
-            assert now >= max(promised, last_start + delay * sharers, last_start + pace.interval)
+            assert now >= max(promised, last_start + delay, last_start + pace.interval)
             pace.start(now)
             flying.append(last_start := now)
             assert pace.active == len(flying) <= pace.limit <= ceiling

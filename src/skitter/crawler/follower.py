@@ -42,8 +42,8 @@ class Brief:
     """All that the first worker has learned from the start requests and from storage."""
 
     record: RunRecord
-    #: The scope's sets of places around the start URLs, by attribute.
-    scope: dict[str, set[str]]
+    #: The scope's places around the start URLs.
+    scope: set[str]
     credentials: dict[str, str]
     sitemap_filters: tuple[Any, Any]
     #: This worker's number, and how many there are.
@@ -94,7 +94,7 @@ class _FollowingRun(LiveRun):
     def __init__(self, brief: Brief, link: Link, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._record, self._link = brief.record, link
-        vars(self.plan.scope).update(brief.scope)
+        self.plan.scope.widen(brief.scope)
         self.plan.credentials = brief.credentials
         self.plan.sitemap_filters = type(self.plan.sitemap_filters)(*brief.sitemap_filters)
 

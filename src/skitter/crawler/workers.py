@@ -242,7 +242,7 @@ class _LeadingRun(LiveRun):
         self._team.set_to_work(
             lambda number: Brief(
                 record=run.record,
-                scope={k: v for k, v in vars(plan.scope).items() if isinstance(v, set)},
+                scope=plan.scope.places,
                 credentials=plan.credentials,
                 sitemap_filters=(plan.sitemap_filters.include, plan.sitemap_filters.exclude),
                 part=(number, count),

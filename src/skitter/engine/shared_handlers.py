@@ -79,7 +79,7 @@ class SharedHandlers(Handlers):
     def _jar(self) -> CookieJar | None:
         """Only the default session is one visitor for all. A pool's sessions stay apart."""
         sessions = self.engine.parts.sessions
-        return sessions.get(time.monotonic()).cookies if sessions._lasting else None
+        return sessions.get(time.monotonic()).cookies if sessions.is_lasting else None
 
     def _changed_cookies(self) -> dict[bytes, bytes]:
         if (jar := self._jar()) is None:

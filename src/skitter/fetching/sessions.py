@@ -107,7 +107,8 @@ class Sessions:
             if not self._proxies:
                 raise ValueError("proxies is empty: pass None to crawl without a proxy")
         self._size = size or len(self._proxies) or (_DEFAULT_SIZE if self._function else 1)
-        self._lasting = not (size or proxies or max_age or max_uses or max_errors)
+        #: True for the default: one session that is never retired.
+        self.is_lasting = not (size or proxies or max_age or max_uses or max_errors)
         self._max_age = max_age
         self._max_uses = max_uses
         self._max_errors = max_errors or _DEFAULT_ERRORS
@@ -132,7 +133,7 @@ class Sessions:
     def report(self, session: Session, now: float, *, failed: bool, blocked: bool) -> None:
         """Record how a request went."""
         session.errors = session.errors + 1 if failed or blocked else 0
-        if self._lasting or not (blocked or session.errors >= self._max_errors):
+        if self.is_lasting or not (blocked or session.errors >= self._max_errors):
             return
         self._tick(now)
         session.retire()

@@ -34,9 +34,8 @@ class HostPace:
 
     Call `start` once `ready_at()` has come, and `finish` exactly once for each start.
 
-    The engine owns four attributes. `users` and `waiters` keep the state from expiring. When
-    several workers split the host, `share` caps our requests at once and `sharers` multiplies the
-    fixed delays. It does not multiply a learned rate, which each worker learns for itself.
+    The engine owns three attributes. `users` and `waiters` keep the state from expiring. When
+    several workers split the host, `share` caps our requests at once.
     """
 
     __slots__ = (
@@ -57,7 +56,6 @@ class HostPace:
         "latency",
         "paused_until",
         "share",
-        "sharers",
         "used_at",
         "users",
         "waiters",
@@ -75,7 +73,6 @@ class HostPace:
         self.users = 0
         self.waiters: list[Any] | None = None
         self.share: int | None = None
-        self.sharers = 1
         self._limit = Limit(max_per_host)
         self._delay = self._gap = delay
         self._jitter = jitter
@@ -97,7 +94,7 @@ class HostPace:
     @property
     def interval(self) -> float:
         """The least time between two starts now, before jitter."""
-        fixed = max(self._delay, self.crawl_delay) * self.sharers
+        fixed = max(self._delay, self.crawl_delay)
         return max(fixed, self._throttle.rate.interval) if self._throttle else fixed
 
     def ready_at(self) -> float:
@@ -105,7 +102,7 @@ class HostPace:
         active = self.active
         if active >= self._limit.value or (self.share is not None and active >= self.share):
             return math.inf
-        gap = (self._gap if self._gap > self.crawl_delay else self.crawl_delay) * self.sharers
+        gap = self._gap if self._gap > self.crawl_delay else self.crawl_delay
         if (throttle := self._throttle) is not None:
             if active and throttle.block:
                 return math.inf
@@ -209,7 +206,7 @@ class HostPace:
             now - self.used_at > _IDLE_LIFETIME
             and not (self.users or self.active or self.waiters)
             and now - self.paused_until > _IDLE_LIFETIME
-            and now >= self._last_start + max(self._gap * self.sharers, self.interval)
+            and now >= self._last_start + max(self._gap, self.interval)
         )
 
     def _recent_answers(self) -> float:

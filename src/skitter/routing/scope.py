@@ -1,7 +1,7 @@
 """Which discovered URLs belong to a crawl."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Literal, get_args
 
 from skitter import urls
@@ -112,8 +112,17 @@ class Scope:
             path = path[: path.rindex("/") + 1]
         else:
             path += "/"  # Until it is fetched, only this much is sure to be in its scope.
-        self._shared_areas.add(area := self.area_of(url))
-        self._shared.add(area + path)
+        self.widen([self.area_of(url) + path])
+
+    @property
+    def places(self) -> set[str]:
+        """What the start URLs have added, for another process to `widen` its scope by."""
+        return self._shared
+
+    def widen(self, places: Iterable[str]) -> None:
+        for place in places:
+            self._shared.add(place)
+            self._shared_areas.add(place.partition("/")[0])
 
     def excludes_origin(self, url: str, root: str) -> bool:
         """Whether no URL of this origin is in scope."""

@@ -47,6 +47,7 @@ class SqlStorage(StorageBackend):
         self, *, id: str | None = None, name: str | None = None, alias: str | None = None
     ) -> SqlQueue:
         queue = await self._open(SqlQueue, id, name, alias)
+        queue.on_drop = lambda: self._queues.pop(queue.id, None)
         return self._queues.setdefault(queue.id, queue)
 
     async def close(self) -> None:

@@ -1,7 +1,7 @@
 """A request queue in SQL, one request at a time. Crawls use the ledger instead."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from skitter.request import Request
 from skitter.storage.contract import (
@@ -25,6 +25,7 @@ class SqlQueue(SqlProduct, RequestQueueBackend):
     kind = "queue"
     contents = ("requests WHERE storage + 0", "notes WHERE storage + 0")
     _lock_seconds = LOCK_SECONDS
+    on_drop: Callable[[], object] | None = None
     _worker: int | None = None
     _next_heal = 0.0
 
@@ -155,6 +156,8 @@ class SqlQueue(SqlProduct, RequestQueueBackend):
     async def drop(self) -> None:
         await super().drop()
         await self.release()
+        if self.on_drop is not None:
+            self.on_drop()
 
     async def release(self) -> None:
         """Give back the requests that this client has in progress."""
