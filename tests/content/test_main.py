@@ -209,3 +209,8 @@ def test_a_manual_does_not_bring_back_an_unnamed_menu():
 
 def test_a_main_element_with_only_a_picture():
     assert markdown(f"{ABOVE}<main><img src=mill.png alt=Mill></main>") == "![Mill](mill.png)"
+
+
+def test_a_short_last_paragraph_is_part_of_the_text():
+    text = framed(f'<main><h1>Entry</h1>{prose("Long", 20)}<p id="end">It ends here.</p></main>')
+    assert text.endswith("It ends here.")

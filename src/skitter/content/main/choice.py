@@ -184,6 +184,7 @@ class _Choice:
                 break
             kept[at] = (
                 (block.box in begun and at < last_of_box[block.box] and block.tag in _PROSE)
+                or (kept[at - 1] and _continues(blocks[at - 1], block))
                 or block.tag in ("pre", "table", "dl")
                 or (block.tag in _LISTS and kept[at - 1] and blocks[at - 1].tag in _HEADINGS)
                 or _holds(block, "pre, math, th")
@@ -215,6 +216,11 @@ def _named(names: frozenset[str], label: str) -> bool:
     # The id of a heading or section is its topic, which may well be cookies or navigation.
     words = label.partition(BEFORE_ID)[0].split()
     return not names.isdisjoint(words) or _TOPICAL.isdisjoint(words)
+
+
+def _continues(before: Block, block: Block) -> bool:
+    """A text's last paragraph belongs to it, however short, unless it leads elsewhere."""
+    return block.box == before.box and block.tag == before.tag == "p" and not block.linked
 
 
 def _is_thread(labels: list[str]) -> bool:
