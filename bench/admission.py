@@ -26,13 +26,14 @@ def hosts(bench):
             row.notes["Full pace after s"] = time_to_full_pace(site.log()["served"])
             return row
 
-        tuned = ("--frostwork", "--concurrency=400", "--per-host=8")
+        tuned = ("--concurrency=400", "--per-host=8")
         commands = {
             "skitter": command_line(bench, site.starts, *TITLES),
             "Scrapy": peer(bench, "scrapy", site.starts, *tuned),
+            "Scrapy with frostwork": peer(bench, "scrapy", site.starts, *tuned, "--frostwork"),
         }
         contenders = {name: partial(crawl, command) for name, command in commands.items()}
-        yield bench.compare("200 hosts at 100 ms", contenders, headline=["Scrapy"])
+        yield bench.compare("200 hosts at 100 ms", contenders, headline=list(commands)[1:])
 
         contenders = {"default": partial(crawl, library(bench, site.starts))}
         for level in (400, 700, 1000, 1600):

@@ -5,7 +5,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 
-from bench.contenders import NO_BROWSER, TITLES, command_line, library
+from bench.contenders import TITLES, command_line, library
 from bench.harness import BenchError, scenario
 from bench.sites import generated, manuals
 
@@ -16,15 +16,13 @@ LOOPS = ("uvloop", "asyncio")
 def doors(bench):
     """`Crawler.run`, typed routes, `fetch_many` and `stream`, against the command line."""
     with manuals(bench, bench.size(4, quick=1)) as site:
-        commands = {"skitter crawl": command_line(bench, site.starts, *TITLES, *NO_BROWSER)}
+        commands = {"skitter crawl": command_line(bench, site.starts, *TITLES)}
         for loop in LOOPS:
             commands[f"run, {loop}"] = library(bench, site.starts, "--loop", loop)
         commands["run, typed routes, uvloop"] = library(bench, site.starts, "--way=typed")
         yield bench.compare("Following links", site.crawls(commands))
 
-        commands = {
-            "skitter crawl": command_line(bench, site.pages, *TITLES, *NO_BROWSER, "--max-depth=0")
-        }
+        commands = {"skitter crawl": command_line(bench, site.pages, *TITLES, "--max-depth=0")}
         for way in ("fetch_many", "stream"):
             for loop in LOOPS:
                 options = ("--way", way, "--loop", loop)

@@ -39,9 +39,9 @@ def entries(bench: Bench, count: int, *, one_shell_in: int = 1) -> Iterator[Site
     (root / "app.js").write_text(APP)
     (root / "style.css").write_text("main { max-width: 40em; margin: auto }")
     for number in range(count):
-        *texts, last = (" ".join(words.choices(WORDS, k=80)) for _ in range(20))
+        texts = (" ".join(words.choices(WORDS, k=80)) for _ in range(20))
         paragraphs = "".join(f"<p>{text}.</p>" for text in texts)
-        paragraphs += f'<p id="end">{last}. {last_words(number)}</p>'
+        paragraphs += f'<p id="end">{last_words(number)}</p>'
         images = "".join(f'<img src="/{number}-{image}.png" alt="">' for image in range(3))
         html = f"<h1>Entry {number}</h1>{images}{paragraphs}"
         if is_shell := number % one_shell_in == 0:

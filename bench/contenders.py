@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from bench.harness import Bench, Command
 
 TITLES = ("--fields", "url,title")
-# By default the Python manual's search page goes to a browser, which no other contender would open.
-NO_BROWSER = ("--render", "never")
 
 
 def command_line(bench: Bench, starts: Sequence[str], *options: object, out="pages.jsonl"):

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bench.contenders import NO_BROWSER, TITLES, command_line, peer
+from bench.contenders import TITLES, command_line, peer
 from bench.harness import BenchError, scenario
 from bench.sites import manuals
 
@@ -11,10 +11,7 @@ from bench.sites import manuals
 def titles(bench):
     """URL and title of every page, against Scrapy and Crawlee."""
     with manuals(bench, bench.size(6, quick=1)) as site:
-        ours = {
-            "skitter": command_line(bench, site.starts, *TITLES, *NO_BROWSER),
-            "skitter, `--render auto`": command_line(bench, site.starts, *TITLES),
-        }
+        ours = {"skitter": command_line(bench, site.starts, *TITLES)}
         peers = {
             "Scrapy": peer(bench, "scrapy", site.starts),
             "Crawlee": peer(bench, "crawlee", site.starts),
@@ -31,10 +28,9 @@ def markdown(bench):
     """A site as Markdown, against crawlberg and Crawl4AI."""
     with manuals(bench, bench.size(3, quick=1)) as site, manuals(bench, 1) as small:
         crawl = partial(site.crawl, field="markdown")
-        to_folder = command_line(bench, site.starts, *NO_BROWSER, out="out/")
+        to_folder = command_line(bench, site.starts, out="out/")
         contenders = {
-            "skitter": partial(crawl, command_line(bench, site.starts, *NO_BROWSER)),
-            "skitter, `--render auto`": partial(crawl, command_line(bench, site.starts)),
+            "skitter": partial(crawl, command_line(bench, site.starts)),
             "skitter, to a folder": partial(crawl, to_folder, output="out/pages.jsonl"),
             "crawlberg": partial(crawl, peer(bench, "crawlberg", site.starts)),
             "Crawl4AI": partial(
@@ -48,7 +44,7 @@ def markdown(bench):
 def recrawl(bench):
     """The same crawl again when nothing has changed, against the first."""
     with manuals(bench, bench.size(3, quick=1)) as site:
-        command, folders = command_line(bench, site.starts, *NO_BROWSER, out="out/"), []
+        command, folders = command_line(bench, site.starts, out="out/"), []
         crawl = partial(site.crawl, command, output="out/pages.jsonl", field="markdown")
 
         def first():
@@ -92,7 +88,7 @@ def tls(bench):
     def crawl(listen):
         with manuals(bench, bench.size(4, quick=1), listen=listen) as site:
             trust = {"SSL_CERT_FILE": str(site.certificate)} if listen else None
-            return site.crawl(command_line(bench, site.starts, *TITLES, *NO_BROWSER), env=trust)
+            return site.crawl(command_line(bench, site.starts, *TITLES), env=trust)
 
     listens = {"HTTP/1.1": "", "HTTP/1.1 over TLS": "ssl", "HTTP/2 over TLS": "ssl http2"}
     contenders = {name: partial(crawl, listen) for name, listen in listens.items()}
@@ -105,7 +101,7 @@ def scale(bench):
 
     def crawl(copies):
         with manuals(bench, copies) as site:
-            return site.crawl(command_line(bench, site.starts, *TITLES, *NO_BROWSER))
+            return site.crawl(command_line(bench, site.starts, *TITLES))
 
     small, large = bench.size((12, 118), quick=(1, 4))
     contenders = {"small": partial(crawl, small), "large": partial(crawl, large)}

@@ -8,7 +8,7 @@ from functools import partial
 
 import psutil
 
-from bench.contenders import NO_BROWSER, TITLES, command_line
+from bench.contenders import TITLES, command_line
 from bench.harness import HERE, BenchError, scenario
 from bench.results import Row
 from bench.sites import manuals
@@ -55,7 +55,7 @@ def workers(bench):
     with manuals(bench, bench.size(12, quick=1)) as site:
 
         def crawl(count):
-            command = command_line(bench, site.starts, *NO_BROWSER, "--workers", count)
+            command = command_line(bench, site.starts, "--workers", count)
             return site.crawl(command, field="markdown", cores=bench.cores[-2:])
 
         contenders = {"`--workers 2`": partial(crawl, 2), "one worker": partial(crawl, 1)}
@@ -76,7 +76,7 @@ def postgres(bench):
     ):
 
         def ours(fields, *storage):
-            command = command_line(bench, site.starts, *NO_BROWSER, *fields, *storage)
+            command = command_line(bench, site.starts, *fields, *storage)
             return site.crawl(command, field="title" if fields else "markdown")
 
         def theirs(url):
