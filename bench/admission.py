@@ -26,7 +26,7 @@ def hosts(bench):
             row.notes["Full pace after s"] = time_to_full_pace(site.log()["served"])
             return row
 
-        tuned = ("--concurrency=400", "--per-host=8")
+        tuned = ("--concurrency=800", "--per-host=8")
         commands = {
             "skitter": command_line(bench, site.starts, *TITLES),
             "Scrapy": peer(bench, "scrapy", site.starts, *tuned),
