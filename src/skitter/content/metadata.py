@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
-from turbohtml import Document, Namespace, unescape
+from turbohtml import Document, Element, Namespace, unescape
 
 from skitter import urls
 from skitter.content.dates import iso_date
@@ -48,14 +48,15 @@ def metadata_of(document: Document, title: str | None, base: str) -> dict[str, A
     described = [thing for thing in things if thing.get("@type") not in _ASIDES]
     root = document.root
     language = (root and (root.attr("lang") or root.attr("xml:lang"))) or _first(tags, _LANGUAGE)
+    times = document.select("time[datetime]")
     canonical = document.select_one('link[rel~="canonical" i][href]')
     return {
         "title": title,
         "description": _first(tags, _DESCRIPTION) or _stated(described, "description"),
         "language": language.strip().replace("_", "-") if language else None,
         "author": _credited(described, things) or _author(document, tags),
-        "published": _date(document, tags, _PUBLISHED, described, "datePublished", _PUBLISHED_TIME),
-        "modified": _date(document, tags, _MODIFIED, described, "dateModified", _MODIFIED_TIME),
+        "published": _date(times, tags, _PUBLISHED, described, "datePublished", _PUBLISHED_TIME),
+        "modified": _date(times, tags, _MODIFIED, described, "dateModified", _MODIFIED_TIME),
         "canonical_url": canonical and urls.resolve(base, canonical.attr("href") or ""),
         "json_ld": json_ld,
         "open_graph": _open_graph(tags, base),
@@ -162,7 +163,7 @@ def _is_name(text: str) -> bool:
 
 
 def _date(
-    document: Document,
+    times: list[Element],
     tags: dict[str, str],
     names: tuple[str, ...],
     things: list[dict[str, Any]],
@@ -170,7 +171,6 @@ def _date(
     marked: str,
 ) -> str | None:
     written = [_stated(things, key), *(tags[name] for name in names if name in tags)]
-    times = document.select("time[datetime]")
     written += [time.attr("datetime") for time in times if time.matches(marked)][:1]
     if key == "datePublished" and len(times) == 1 and times[0].closest("article"):
         written.append(times[0].attr("datetime"))

@@ -67,11 +67,13 @@ def without_chrome(body: Element) -> Element:
     """
     root = _titled_main(body) or _without(body, _NEVER_TEXT)
     # Chrome around the title or the main element is a missing end tag, or misuse.
-    spared = ancestors_of(root.iter_elements(("h1", "main")))
-    by_role = [e for e in root.select("[role]") if e.attr("role") in _CHROME_ROLES]
+    named = list(root.iter_elements(("h1", "main", *_CHROME_TAGS)))
+    spared = ancestors_of(element for element in named if element.tag not in _CHROME_TAGS)
+    chrome = [element for element in named if element.tag in _CHROME_TAGS]
+    chrome += [e for e in root.select("[role]") if e.attr("role") in _CHROME_ROLES]
     dropped = []
     in_main = []
-    for element in [*root.iter_elements(_CHROME_TAGS), *by_role]:
+    for element in chrome:
         if element in spared or _is_content(element):
             continue
         if element.tag == "nav" and (main := element.closest(_MAIN)):

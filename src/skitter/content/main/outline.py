@@ -138,13 +138,13 @@ def _surely_large(root: Element) -> set[Node]:
 
     A few paragraphs tell of most of them, whose text then need not be gathered at every level.
     """
-    titles = [title for title in root.select("h1") if title.text.strip()]
-    paragraphs = [
-        paragraph
-        for paragraph in root.select("p")[::_SAMPLED]
-        if len(paragraph.text.split(None, _SMALL_WORDS)) > _SMALL_WORDS
+    marks = [
+        mark
+        for number, mark in enumerate(root.iter_elements(("h1", "p")))
+        if (mark.tag == "h1" and mark.text.strip())
+        or (number % _SAMPLED == 0 and len(mark.text.split(None, _SMALL_WORDS)) > _SMALL_WORDS)
     ]
-    return ancestors_of(titles + paragraphs)
+    return ancestors_of(marks)
 
 
 def _text_if_small(box: Element) -> str | None:

@@ -26,7 +26,7 @@ from skitter.content.text import BLOCKS, one_line
 __all__ = ["Content", "content_of", "fix_typeset_maths", "mend", "narrow", "to_markdown", "to_text"]
 
 _CODE_BLOCKS = ("pre", "xmp", "listing", "plaintext")
-_EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img", "dialog")
+_EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img", "dialog", "br")
 _LATE_TAGS = (*structure.LATE, "table")
 _INNER_UNDERSCORES = re.compile(r"\\_(?<=[^\W_]\\_)(?=[^\W_])")
 _WIDE_SPACE = re.compile(r"&#(160|819[2-9]|820[0-2]|8239|8287|12288);")
@@ -93,7 +93,7 @@ def content_of(
 
 def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: bool) -> Content:
     structure.flatten_depths(root)
-    found: dict[str, list[Element]] = {"pre": [], "img": [], "dialog": []}
+    found: dict[str, list[Element]] = {"pre": [], "img": [], "dialog": [], "br": []}
     for element in list(root.iter_elements(_EARLY_TAGS)):
         tag = element.tag
         if tag in found:
@@ -113,7 +113,8 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
     text = root.text
     fix_written_maths(root, text, everywhere=typesets)
     fix_links(root, addresses)
-    fix_breaks(root)
+    if found["br"]:
+        fix_breaks(root)
     tables = []
     fix_for = structure.LATE.get
     for element in list(root.iter_elements(_LATE_TAGS)):
