@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Self, get_args
 
 from skitter.checks import check_choice
-from skitter.content import Page, is_page_type
+from skitter.content import Page, Shelf, is_page_type
 from skitter.crawler.options import CrawlOptions, start_request
 from skitter.engine.handlers import Pages
 from skitter.engine.job import Job
@@ -97,6 +97,7 @@ class Results(Pages):
         super().__init__(engine)
         self._order = order
         self._scorer = scorer
+        self._shelf = Shelf()
         self._unread: deque[Result] = deque()
         self._unread_bytes = 0
         self._inputs: dict[int, tuple[int, str]] = {}
@@ -156,7 +157,7 @@ class Results(Pages):
 
     async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
         self.require_body(response)
-        page = Page.from_response(response, job.content)
+        page = Page.from_response(response, job.content, shelf=self._shelf)
         if response.media_type == "application/pdf" or response.body.startswith(b"%PDF"):
             await asyncio.to_thread(getattr, page, "title")  # A damaged one is a failure.
         if self._order is not None:
