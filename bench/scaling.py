@@ -2,7 +2,7 @@
 
 import json
 import os
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 
@@ -32,7 +32,11 @@ def server_cpu(server) -> float:
     """With the connections that have ended."""
     pid = (server.folder / "data/postmaster.pid").read_text().split()[0]
     main = psutil.Process(int(pid))
-    return sum(sum(each.cpu_times()[:4]) for each in (main, *main.children()))
+    while True:
+        with suppress(psutil.NoSuchProcess):  # One has just ended, and now counts in the server's.
+            return sum(sum(each.cpu_times()[:4]) for each in (main, *main.children()))
+        if not main.is_running():
+            raise BenchError("PostgreSQL has stopped")
 
 
 def on_postgres(server, crawl) -> Row:

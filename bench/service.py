@@ -2,6 +2,7 @@
 
 import json
 import os
+import statistics
 import subprocess
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -66,14 +67,17 @@ def service(bench):
             rate = times * singles.rows["/v2/scrape"].rate
             options = ("--rate", rate, "--seconds", bench.size(30, quick=8))
             _, report, cpu, memory = load(bench, "flood", site.pages, *options)
-            statuses, half = report["statuses"], len(memory) // 2
+            statuses, third = report["statuses"], len(memory) // 3
             if statuses.keys() - {"200", "429", "503"}:
                 raise BenchError(f"not every request was served or refused: {statuses}")
             notes = {
                 "Offered a second": rate,
                 "Refused": statuses.get("429", 0) + statuses.get("503", 0),
                 "Slowest s": report["slowest"],
-                "Peak MB, first half": max(memory[:half]),
+                "MB by thirds": ", ".join(
+                    f"{statistics.median(memory[n * third : (n + 1) * third]):.0f}"
+                    for n in range(3)
+                ),
             }
             return Row(statuses["200"], report["seconds"], cpu, max(memory), notes)
 

@@ -32,6 +32,7 @@ _BACKLOG_COMMITS = 8
 _IDLE_COMMIT_SECONDS = 5.0
 #: Commits that only fetch work sooner may take about a tenth of the processor.
 _REST_PER_COST = 9.0
+_IDLE_SECONDS = 0.001
 _FIRST_LEASE, _LARGEST_LEASE = 8, 256
 _MOST_PER_HOST = 2048
 #: Above this many leases in all, each host gets only a couple.
@@ -90,7 +91,7 @@ class Frontier:
         self._hungry: dict[str, None] = {}
         self._by_key: dict[str, Job] = {}
         self._bytes = 0
-        self._committed_at = self._rested_at = -math.inf
+        self._committed_at = self._rested_at = self._idled_at = -math.inf
 
     @property
     def is_hungry(self) -> bool:
@@ -118,7 +119,10 @@ class Frontier:
         ):
             return -math.inf
         if wants_leases and self._hungry:
-            return -math.inf if is_idle else self._rested_at
+            if is_idle:
+                return -math.inf
+            # Nor is there a reason to wait once the processor has had time to spare.
+            return min(self._rested_at, self._idled_at + time.process_time())
         if self.has_writes:
             return (
                 -math.inf if is_idle else max(self._committed_at + _FULL_SECONDS, self._rested_at)
@@ -248,8 +252,9 @@ class Frontier:
             self._start_over()
         self._receive(batch, receipt)
         self._committed_at = time.monotonic()
-        rest = _REST_PER_COST * (time.thread_time() - began)
-        self._rested_at = self._committed_at + min(rest, _FULL_SECONDS)
+        cost = time.thread_time() - began
+        self._rested_at = self._committed_at + min(_REST_PER_COST * cost, _FULL_SECONDS)
+        self._idled_at = self._committed_at + _IDLE_SECONDS - time.process_time()
         return lost
 
     def _give_back(self, host: str) -> None:

@@ -82,7 +82,7 @@ def _has_paragraphs(html: bytes) -> bool:
         if total >= _PROSE:
             script = html.rfind(b"<script", 0, end)
             in_script = script >= 0 and html.find(b"</script", script, end) < 0
-            return not in_script and html.rfind(b"<footer", 0, end) < 0
+            return not in_script and html.find(b"<footer", 0, end) < 0
     return False
 
 
