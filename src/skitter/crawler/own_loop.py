@@ -19,5 +19,5 @@ def own_runner() -> asyncio.Runner:
     gc.set_threshold(20_000, 20, 20)
     # Freeing one large block, never touched, stops glibc from returning each page's tree to the
     # system and faulting it in again for the next.
-    bytes(8 << 20)
+    bytes(31 << 20)
     return asyncio.Runner(loop_factory=_new_loop)
