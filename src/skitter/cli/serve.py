@@ -93,6 +93,8 @@ def serve(
 
     def announce() -> None:
         gc.freeze()  # The routes and schemas stay, so collections need not look at them.
+        # Unlike a crawl, each call leaves cycles behind, so older generations must come up often.
+        gc.set_threshold(20_000, 2, 2)
         shown = f"[{host}]" if ":" in host else host
         if not configured:
             process.say(f"Token: {settings.tokens[OPERATOR]} (set SKITTER_TOKEN to keep one)")
