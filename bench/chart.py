@@ -22,7 +22,7 @@ def text(x: float, y: float, words: str, kind: str = "") -> str:
 
 
 def draw(tables: list[results.Table]) -> str:
-    title = "How many times as fast skitter is, on one core (the tick marks equal speed)"
+    title = "How many times as fast skitter is (the tick marks equal speed)"
     longest = max(1, *(table.speedup(name) for table in tables for name in table.headline))
     left = MARGIN + LABELS
     scale = (WIDTH - left - MARGIN - 50) / longest
