@@ -2,7 +2,6 @@
 
 import functools
 import os
-import re
 import shutil
 import time
 from collections.abc import Sequence
@@ -24,9 +23,9 @@ if TYPE_CHECKING:
     from skitter.fetching.browser.pool import Pool
 
 # A guess that saves a tab. If the answer is a page after all, it is rendered.
-_LIKELY_FILE = re.compile(
-    r"[^?]*\.(?:pdf|txt|xml|json|csv|md|gz|zip|png|jpe?g|gif|webp|svg|mp[34]|docx?|xlsx?)(?:\?|$)",
-    re.IGNORECASE,
+_FILE_ENDINGS = (
+    *(".pdf", ".txt", ".xml", ".json", ".csv", ".md", ".gz", ".zip", ".doc", ".docx", ".xls"),
+    *(".xlsx", ".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg", ".mp3", ".mp4"),
 )
 _MEMORY_PER_TAB = 256 * 2**20
 
@@ -134,7 +133,7 @@ class Browser:
         render, transfer = request.render, request.transfer
         if (render and render.mode == "never") or (transfer and transfer.sink):
             return await self.fetch_plain(request)
-        file = _LIKELY_FILE.match(urls.target(request.url))
+        file = urls.target(request.url).partition("?")[0].lower().endswith(_FILE_ENDINGS)
         if request.method == "GET" and request.payload is None and not file:
             return await self.render(request)
         response = await self.fetch_plain(request)

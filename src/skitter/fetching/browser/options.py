@@ -3,8 +3,9 @@
 import os
 import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from skitter.errors import FetchError
 from skitter.request import Request
@@ -20,8 +21,7 @@ _FULL_BROWSERS = ("chromium", "chromium-browser", "google-chrome", "google-chrom
 _HEADLESS_SHELLS = ("chromium-headless-shell", "chrome-headless-shell")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(msgspec.Struct, frozen=True, kw_only=True):
     executable: str | None
     args: tuple[str, ...]
     headless: bool
