@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection
 
 
-def check_count(name: str, value: int | None, *, least: int = 1) -> None:
-    """Require a whole number of at least `least`, or None."""
-    if value is None:
+def check_count(name: str, value: int | None, *, least: int = 1, required: bool = False) -> None:
+    """Require a whole number of at least `least`. None passes unless a value is `required`."""
+    if value is None and not required:
         return
     if isinstance(value, bool) or not isinstance(value, int):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
@@ -15,10 +15,18 @@ def check_count(name: str, value: int | None, *, least: int = 1) -> None:
 
 
 def check_number(
-    name: str, value: float | None, *, zero: bool = False, most: float = math.inf
+    name: str,
+    value: float | None,
+    *,
+    zero: bool = False,
+    most: float = math.inf,
+    required: bool = False,
 ) -> None:
-    """Require a finite number above 0 (or 0 itself, with `zero`) and up to `most`, or None."""
-    if value is None:
+    """Require a finite number above 0 (or 0 itself, with `zero`) and up to `most`.
+
+    None passes unless a value is `required`.
+    """
+    if value is None and not required:
         return
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise TypeError(f"{name} must be a number, not {value!r}")

@@ -8,7 +8,8 @@ import gc
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from skitter.concurrency.slots import Slots
 
@@ -19,8 +20,7 @@ _COST_HALF_LIFE = 20.0
 _COLLECT_INTERVAL = 10.0
 
 
-@dataclass(frozen=True, slots=True)
-class MemoryReading:
+class MemoryReading(Struct, frozen=True):
     """Bytes in use, their peak since the reading before, and the thresholds."""
 
     used: int
@@ -30,8 +30,7 @@ class MemoryReading:
     critical_at: float
 
 
-@dataclass(slots=True)
-class _Round:
+class _Round(Struct):
     """A stretch in which as many pages end as tasks ran at once, so that their cost has shown."""
 
     low: int

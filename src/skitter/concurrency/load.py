@@ -1,7 +1,7 @@
 """The built-in signals for the processor, the event loop and storage."""
 
+from skitter.checks import check_count, check_number
 from skitter.concurrency.cgroup import Cgroups, CpuQuota
-from skitter.concurrency.checks import check_positive, check_ratio, check_whole
 from skitter.concurrency.signals import SampledSignal
 
 
@@ -14,7 +14,7 @@ class EventLoopLoadSignal(SampledSignal):
         self, *, max_delay: float = 0.05, interval: float = 0.05, overloaded_ratio: float = 0.6
     ) -> None:
         super().__init__(interval, overloaded_ratio)
-        check_positive(max_delay=max_delay)
+        check_number("max_delay", max_delay, required=True)
         self.max_delay = max_delay
 
     def _begin(self) -> None:
@@ -33,7 +33,7 @@ class StorageBackendLoadSignal(SampledSignal):
         self, *, max_errors: int = 3, interval: float = 1.0, overloaded_ratio: float = 0.3
     ) -> None:
         super().__init__(interval, overloaded_ratio)
-        check_whole("max_errors", max_errors, least=0)
+        check_count("max_errors", max_errors, least=0, required=True)
         self.max_errors = max_errors
 
     def _begin(self) -> None:
@@ -53,7 +53,7 @@ class CpuLoadSignal(SampledSignal):
         self, *, max_used_ratio: float = 0.95, interval: float = 0.2, overloaded_ratio: float = 0.4
     ) -> None:
         super().__init__(interval, overloaded_ratio)
-        check_ratio("max_used_ratio", max_used_ratio)
+        check_number("max_used_ratio", max_used_ratio, most=1, required=True)
         self.max_used_ratio = max_used_ratio
 
     def _begin(self) -> None:

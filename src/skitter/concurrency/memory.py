@@ -4,16 +4,11 @@ import re
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from skitter.checks import check_count
+from skitter.checks import check_count, check_number
 from skitter.concurrency.cgroup import Cgroups
-from skitter.concurrency.checks import check_ratio
 from skitter.concurrency.headroom import MemoryReading
 from skitter.concurrency.signals import SampledSignal
-
-if TYPE_CHECKING:
-    pass
 
 _RESUME_GAP = 0.05
 _SCAN_INTERVAL = 0.5
@@ -39,7 +34,7 @@ class MemoryLoadSignal(SampledSignal):
     ) -> None:
         super().__init__(interval, overloaded_ratio)
         check_count("limit", limit)
-        check_ratio("max_used_ratio", max_used_ratio)
+        check_number("max_used_ratio", max_used_ratio, most=1, required=True)
         self.limit = limit
         self.max_used_ratio = max_used_ratio
 

@@ -4,8 +4,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypedDict
 
-from skitter.checks import check_choice
-from skitter.concurrency.checks import check_ratio, check_whole
+from skitter.checks import check_choice, check_count, check_number
 from skitter.concurrency.load import CpuLoadSignal, EventLoopLoadSignal, StorageBackendLoadSignal
 from skitter.concurrency.memory import MemoryLoadSignal
 from skitter.concurrency.signals import LoadSignal
@@ -96,7 +95,7 @@ def build_signals(options: LoadSignalOptions | None) -> list[LoadSignal]:
                 f"{signal!r} is not a load signal: an object with name, overloaded_ratio, start,"
                 " stop and get_sample"
             )
-        check_ratio("overloaded_ratio", signal.overloaded_ratio, zero=True)
+        check_number("overloaded_ratio", signal.overloaded_ratio, zero=True, most=1, required=True)
         if signal.name in signals:
             hint = "; set the built-in one to False" if signal.name in _BUILT_IN else ""
             raise ValueError(f"two load signals are named {signal.name!r}{hint}")
@@ -108,7 +107,7 @@ def http_preset(overrides: ConcurrencyOptions) -> ConcurrencyOptions:
     """The options for plain HTTP, where a task is cheap and mostly waits."""
     options = overrides.copy()
     least = options.get("min_concurrency", 1)
-    check_whole("min_concurrency", least)
+    check_count("min_concurrency", least, required=True)
     options.setdefault("max_concurrency", max(least, _http_ceiling()))
     if options.get("desired_concurrency") is None:
         options["desired_concurrency"] = _HTTP_START

@@ -1,8 +1,9 @@
 """Decides the desired concurrency. No I/O: the time and the load are arguments."""
 
 import math
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 _MIN_TRIAL_SECONDS = 0.3
 _MIN_TRIAL_TASKS = 8
@@ -29,8 +30,7 @@ class Load(Enum):
     OVERLOADED = auto()
 
 
-@dataclass(slots=True)
-class _Trial:
+class _Trial(Struct):
     """A measurement of throughput at one level, once the tasks of the level before have left."""
 
     level: int
@@ -41,8 +41,7 @@ class _Trial:
     extended: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class _Stall:
+class _Stall(Struct, frozen=True):
     """A long wait between two steps, in which the loop worked off a pile of ready tasks."""
 
     seconds: float

@@ -11,7 +11,7 @@ from itertools import pairwise
 from operator import attrgetter
 from typing import Generic, Protocol, TypeVar, runtime_checkable
 
-from skitter.concurrency.checks import check_positive, check_ratio
+from skitter.checks import check_number
 from skitter.concurrency.headroom import MemoryGuard
 
 logger = logging.getLogger(__name__)
@@ -85,7 +85,7 @@ class SnapshotStore(Generic[Snapshot]):
 
     def use_sample_window(self, window: float) -> None:
         """Keep only the last `window` seconds. Until this is called, everything is kept."""
-        check_positive(window=window)
+        check_number("window", window, required=True)
         self._window = window
 
     def push(self, snapshot: Snapshot) -> None:
@@ -122,8 +122,8 @@ class SampledSignal(ABC):
     name: str
 
     def __init__(self, interval: float, overloaded_ratio: float) -> None:
-        check_positive(interval=interval)
-        check_ratio("overloaded_ratio", overloaded_ratio, zero=True)
+        check_number("interval", interval, required=True)
+        check_number("overloaded_ratio", overloaded_ratio, zero=True, most=1, required=True)
         self.interval = interval
         self.overloaded_ratio = overloaded_ratio
         self._store = SnapshotStore[LoadSnapshot]()

@@ -47,15 +47,15 @@ class SignalPanel:
 
     def assess(self) -> tuple[list[str], Load]:
         """The signals that are overloaded now, and the load to scale by."""
-        now, lasting, rising = [], set(), False
+        now, lasting, rising = [], False, False
         for signal in self.signals:
             info, newest_overloaded = self._judge(signal, self.current_window)
             rising = rising or newest_overloaded
             if info.is_overloaded:
                 now.append(signal.name)
-            if self._judge(signal, self.history_window)[0].is_overloaded:
-                lasting.add(signal.name)
-        if lasting - PROCESSOR_SIGNALS:
+            if signal.name not in PROCESSOR_SIGNALS:
+                lasting |= self._judge(signal, self.history_window)[0].is_overloaded
+        if lasting:
             return now, Load.OVERLOADED
         if not PROCESSOR_SIGNALS.issuperset(now):
             return now, Load.RISING

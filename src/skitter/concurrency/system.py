@@ -7,8 +7,6 @@ from collections.abc import Callable, Hashable
 from typing import Self, Unpack
 
 from skitter.checks import check_count, check_number
-from skitter.concurrency.admission import Admission
-from skitter.concurrency.checks import check_bounds, check_positive, check_ratio, check_whole
 from skitter.concurrency.headroom import MemoryGuard
 from skitter.concurrency.options import (
     ConcurrencyOptions,
@@ -18,6 +16,7 @@ from skitter.concurrency.options import (
 )
 from skitter.concurrency.scaling import Scaler
 from skitter.concurrency.signals import LoadSignalContext, SystemInfo
+from skitter.concurrency.slots import Slots
 from skitter.concurrency.status import PROCESSOR_SIGNALS, RateLimited, SignalPanel, StorageWatch
 
 logger = logging.getLogger(__name__)
@@ -50,17 +49,19 @@ class ConcurrencySystem:
         load_signals: LoadSignalOptions | None = None,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        check_bounds(min_concurrency, max_concurrency)
+        _check_bounds(min_concurrency, max_concurrency)
         check_count("desired_concurrency", desired_concurrency)
-        check_ratio("desired_concurrency_ratio", desired_concurrency_ratio, zero=True)
-        check_positive(scale_up_step_ratio=scale_up_step_ratio)
-        check_ratio("scale_down_step_ratio", scale_down_step_ratio)
-        check_positive(autoscale_interval=autoscale_interval)
+        check_number(
+            "desired_concurrency_ratio", desired_concurrency_ratio, zero=True, most=1, required=True
+        )
+        check_number("scale_up_step_ratio", scale_up_step_ratio, required=True)
+        check_number("scale_down_step_ratio", scale_down_step_ratio, most=1, required=True)
+        check_number("autoscale_interval", autoscale_interval, required=True)
         check_number("logging_interval", logging_interval)
-        check_positive(current_history=current_history)
-        check_positive(snapshot_history=snapshot_history)
+        check_number("current_history", current_history, required=True)
+        check_number("snapshot_history", snapshot_history, required=True)
         check_number("max_tasks_per_minute", max_tasks_per_minute)
-        check_positive(memory_pressure_timeout=memory_pressure_timeout)
+        check_number("memory_pressure_timeout", memory_pressure_timeout, required=True)
         self.memory_pressure_timeout = memory_pressure_timeout
         self._clock = clock
         self._logging_interval = logging_interval
@@ -74,8 +75,7 @@ class ConcurrencySystem:
         )
         self._scaler.set_desired(desired_concurrency or min_concurrency)
         self._panel = SignalPanel(build_signals(load_signals), current_history, snapshot_history)
-        self._admission = Admission(60 / max_tasks_per_minute if max_tasks_per_minute else 0, clock)
-        self._slots = self._admission.slots
+        self._slots = Slots(60 / max_tasks_per_minute if max_tasks_per_minute else 0, clock)
         self._storage = StorageWatch()
         self._life_cycle = asyncio.Lock()
         self._timer: asyncio.TimerHandle | None = None
@@ -112,7 +112,7 @@ class ConcurrencySystem:
 
     @min_concurrency.setter
     def min_concurrency(self, value: int) -> None:
-        check_bounds(value, self._scaler.most)
+        _check_bounds(value, self._scaler.most)
         self._scaler.least = value
         self.desired_concurrency = self._scaler.desired
 
@@ -122,7 +122,7 @@ class ConcurrencySystem:
 
     @max_concurrency.setter
     def max_concurrency(self, value: int) -> None:
-        check_bounds(self._scaler.least, value)
+        _check_bounds(self._scaler.least, value)
         self._scaler.most = value
         self.desired_concurrency = value if self._fixed else self._scaler.desired
 
@@ -132,7 +132,7 @@ class ConcurrencySystem:
 
     @desired_concurrency.setter
     def desired_concurrency(self, value: int) -> None:
-        check_whole("desired_concurrency", value)
+        check_count("desired_concurrency", value, required=True)
         self._scaler.set_desired(value)
         self._update_limit()
 
@@ -203,7 +203,7 @@ class ConcurrencySystem:
             if not self._running:
                 return
             self._running = False
-            if self._admission.wakers or self._slots.running:
+            if self._slots.wakers or self._slots.running:
                 logger.warning(
                     "The concurrency system was stopped while a crawl uses it. The crawl goes on"
                     " with %d tasks at most and no load signals.",
@@ -225,20 +225,19 @@ class ConcurrencySystem:
 
     def has_capacity_for_task(self, consumer: Hashable) -> bool:
         """Whether a start would be granted now. A refusal puts the consumer in line."""
-        admission = self._admission
-        if admission.may_start(consumer):
-            return True
-        if self._reason == "memory" and self._read_memory() and admission.may_start(consumer):
-            return True
-        self._refused_by = "rate" if admission.refused_for_rate else self._reason
-        return False
+        return self._slots.ask(consumer, False) or self._reconsider(consumer, book=False)
 
     def try_register_task_start(self, consumer: Hashable) -> bool:
         """Check for room and book it in one step."""
-        if not self.has_capacity_for_task(consumer):
-            return False
-        self._admission.start(consumer)
-        return True
+        return self._slots.ask(consumer, True) or self._reconsider(consumer, book=True)
+
+    def _reconsider(self, consumer: Hashable, *, book: bool) -> bool:
+        """A refusal for memory must rest on a fresh reading."""
+        slots = self._slots
+        if self._reason == "memory" and self._read_memory() and slots.ask(consumer, book):
+            return True
+        self._refused_by = "rate" if slots.spacing and slots.running < slots.limit else self._reason
+        return False
 
     def register_task_end(self, consumer: Hashable, *, handled_page: bool = True) -> None:
         """Free a slot.
@@ -246,7 +245,7 @@ class ConcurrencySystem:
         A task that handled no page, such as one that read robots.txt or failed to connect, is no
         evidence that pages are light.
         """
-        self._admission.end(consumer)
+        self._slots.release(consumer)
         if not handled_page:
             self._slots.ended_without_page += 1
         if self._reason == "memory":
@@ -255,15 +254,16 @@ class ConcurrencySystem:
 
     def subscribe(self, consumer: Hashable, wake: Callable[[], None]) -> None:
         """After a refusal, call `wake` once when the consumer should ask again."""
-        self._admission.wakers[consumer] = wake
+        self._slots.wakers[consumer] = wake
 
     def unsubscribe(self, consumer: Hashable) -> None:
-        self._admission.wakers.pop(consumer, None)
+        self._slots.wakers.pop(consumer, None)
         self.withdraw(consumer)
 
     def withdraw(self, consumer: Hashable) -> None:
         """Give up the consumer's place in line, because it has no work ready."""
-        self._admission.withdraw(consumer)
+        if self._slots.waiting:
+            self._slots.withdraw(consumer)
         if not self._slots.waiting:
             self._refused_by = None
 
@@ -277,7 +277,7 @@ class ConcurrencySystem:
     def _forget_load(self) -> None:
         self._memory = MemoryGuard(self._slots, self._update_limit)
         self._overloaded = []
-        self._admission.cancel_timer()
+        self._slots.cancel_timer()
         self._update_limit()
 
     def _read_memory(self) -> bool:
@@ -306,7 +306,7 @@ class ConcurrencySystem:
         elif fit is not None and max(fit, scaler.least) < limit:
             limit, reason = max(fit, scaler.least), "memory"
         self._reason = reason
-        self._admission.set_limit(limit)
+        self._slots.set_limit(limit)
 
     def _schedule(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(self._scaler.interval, self._tick)
@@ -325,3 +325,10 @@ class ConcurrencySystem:
                 self.desired_concurrency,
                 ", ".join(self._overloaded) or "nothing",
             )
+
+
+def _check_bounds(least: int, most: int) -> None:
+    check_count("min_concurrency", least, required=True)
+    check_count("max_concurrency", most, required=True)
+    if least > most:
+        raise ValueError(f"min_concurrency ({least}) must not exceed max_concurrency ({most})")

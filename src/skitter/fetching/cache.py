@@ -80,9 +80,7 @@ class Cache:
     ) -> None:
         check_choice("mode", mode, CACHE_MODES)
         check_number("max_age", max_age, zero=True)
-        check_count("max_bytes", max_bytes)
-        if max_bytes is None:
-            raise TypeError("max_bytes must be a whole number, not None")
+        check_count("max_bytes", max_bytes, required=True)
         self.mode = mode
         self.max_age = max_age
         self.max_bytes = max_bytes

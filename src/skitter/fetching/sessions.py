@@ -119,16 +119,21 @@ class Sessions:
         self._seats: OrderedDict[str, _Seat] = OrderedDict()
         #: A heap of the proxies without a session: when each is rested, its turn and its place.
         self._free: list[tuple[float, int, int]] = []
+        #: The default's one session, which takes no choosing.
+        self._only: Session | None = None
         self._empty()
 
     def get(self, now: float, wanted: str | None = None) -> Session:
         """The session with the id `wanted` while it is alive, else the one whose turn it is."""
-        self._tick(now)
-        seat = self._seats.get(wanted) if wanted else None
-        if seat is None or self._is_spent(seat):
-            seat = self._next()
-        seat.session.uses += 1
-        return seat.session
+        session = self._only
+        if session is None or session.retired:
+            self._tick(now)
+            seat = self._seats.get(wanted) if wanted else None
+            session = (self._next() if seat is None or self._is_spent(seat) else seat).session
+            if self.is_lasting:
+                self._only = session
+        session.uses += 1
+        return session
 
     def report(self, session: Session, now: float, *, failed: bool, blocked: bool) -> None:
         """Record how a request went."""
@@ -193,6 +198,7 @@ class Sessions:
 
     def _empty(self) -> None:
         self._seats.clear()
+        self._only = None
         listed = len(self._proxies)
         self._free = [
             (0.0, next(self._turns), index % listed)

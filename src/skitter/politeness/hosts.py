@@ -31,12 +31,10 @@ class Politeness:
         robots_agent: str = "skitter",
         stall_timeout: float = 900.0,
     ) -> None:
-        if None in (max_per_host, delay, jitter, stall_timeout):
-            raise TypeError("max_per_host, delay, jitter and stall_timeout cannot be None")
-        check_count("max_per_host", max_per_host)
-        check_number("delay", delay, zero=True)
-        check_number("jitter", jitter, zero=True)
-        check_number("stall_timeout", stall_timeout)
+        check_count("max_per_host", max_per_host, required=True)
+        check_number("delay", delay, zero=True, required=True)
+        check_number("jitter", jitter, zero=True, required=True)
+        check_number("stall_timeout", stall_timeout, required=True)
         if not isinstance(obey_robots, bool):
             raise TypeError(f"obey_robots must be True or False, not {obey_robots!r}")
         if not isinstance(robots_agent, str) or not _PRODUCT_TOKEN.fullmatch(robots_agent):

@@ -7,8 +7,9 @@ one for "skitter", and misses a group for "skitter/1.0".
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Self
+
+from msgspec import Struct
 
 from skitter import urls
 
@@ -100,14 +101,13 @@ class RobotsRules:
         return best & 1 == 1 or path == "/robots.txt"
 
 
-@dataclass(slots=True)
-class _Node:
+class _Node(Struct):
     """The best ranks of the plain rules with one head, and its wildcard rules, best first."""
 
     head: str
     prefix: int = 0
     exact: int = 0
-    wildcards: list[_Wildcard] = field(default_factory=list)
+    wildcards: list[_Wildcard] = []
     parent: "_Node | None" = None
 
 
@@ -170,9 +170,8 @@ def _unescape_one(escape: re.Match[str]) -> str:
     return escape[0].upper() if character in _STRUCTURAL else character
 
 
-@dataclass(slots=True)
-class _Group:
-    rules: list[tuple[bool, str]] = field(default_factory=list)
+class _Group(Struct):
+    rules: list[tuple[bool, str]] = []
     crawl_delay: float | None = None
 
 

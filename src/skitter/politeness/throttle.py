@@ -9,8 +9,9 @@ A refusal has one of four causes, and each is told by an experiment:
 """
 
 import math
-from dataclasses import dataclass
 from random import random
+
+from msgspec import Struct
 
 from skitter.politeness.rate import Rate
 
@@ -29,16 +30,14 @@ _PROBES_FOR_A_LONE_URL = 8
 _REMEMBERED_URLS = 4096
 
 
-@dataclass(slots=True)
-class _Suspect:
+class _Suspect(Struct):
     """A URL that has been refused and not answered since."""
 
     refusals: int = 0
     answers_then: int = -1  # the host's count at its last refusal
 
 
-@dataclass(slots=True)
-class _Block:
+class _Block(Struct):
     """The first two times are the starts of refused requests."""
 
     first_refused: float
@@ -48,8 +47,7 @@ class _Block:
     probes: int = 0
 
 
-@dataclass(slots=True)
-class _Cuts:
+class _Cuts(Struct):
     """Cuts in a row, none of which brought calm."""
 
     interval_before: float

@@ -5,6 +5,7 @@ import sys
 import typing
 from collections.abc import Awaitable, Callable, Mapping
 from functools import cached_property
+from types import NoneType
 from typing import Any, Generic, TypedDict, TypeVar, Unpack, overload
 
 import msgspec
@@ -62,19 +63,29 @@ class Route(Generic[T]):
         return Request(url, label=self.label, user_data=user_data, **fields)
 
     @cached_property
-    def _parse(self) -> schemas.Parser | None:
-        """Made on first use, when the types that the annotation names have been defined."""
-        if callable(self._validate):
-            return schemas.parser_for_function(self.label, self._validate)
+    def _schema(self) -> Any:
+        """Read on first use, when the types that the annotation names have been defined."""
         first = next(iter(inspect.signature(self.handler).parameters.values()))
         holder = type("holder", (), {"__annotations__": {"context": first.annotation}})
         module = getattr(inspect.unwrap(self.handler), "__globals__", {})
         hint = typing.get_type_hints(holder, module, self._names, include_extras=True)["context"]
         schema = typing.get_args(hint)[0] if typing.get_origin(hint) is Context else Any
-        is_plain = schema is type(None) or typing.is_typeddict(schema)
-        if schema is Any or isinstance(schema, TypeVar) or (is_plain and not self._validate):
+        return Any if isinstance(schema, TypeVar) else schema
+
+    @cached_property
+    def _parse(self) -> schemas.Parser | None:
+        if callable(self._validate):
+            return schemas.parser_for_function(self.label, self._validate)
+        schema = self._schema
+        is_plain = schema is NoneType or typing.is_typeddict(schema)
+        if schema is Any or (is_plain and not self._validate):
             return None
         return schemas.parser_for_type(self.label, schema, validate=self._validate)
+
+    @cached_property
+    def needs_no_data(self) -> bool:
+        """Whether a request without user data can go to the handler as it is."""
+        return not callable(self._validate) and self._schema in (Any, NoneType)
 
     def check(self, request: Request) -> Request:
         """Validate and coerce the user data of our own copy of a request, ready for storing."""
@@ -84,8 +95,8 @@ class Route(Generic[T]):
 
     def user_data_of(self, request: Request) -> T:
         """A fresh value for the handler, which may change it freely."""
-        if self._parse is None and request.user_data is None:
-            return typing.cast(T, None)
+        if request.user_data is None and self.needs_no_data:
+            return None  # type: ignore[return-value]
         parse = self._parse or msgspec.json.decode
         return typing.cast(T, parse(to_json(request.user_data)))
 
@@ -175,6 +186,9 @@ class Router:
 
     def check(self, request: Request) -> Request:
         """Raises RequestValidationError unless a route can handle the request."""
+        route = self.routes.get(request.label)
+        if route is not None and request.user_data is None and route.needs_no_data:
+            return request
         return self.route_for(request).check(request) if request.is_page else request
 
 
