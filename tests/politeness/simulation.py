@@ -106,7 +106,7 @@ def crawl(server, pages, *, seed=0, alone=0, **options):
         ready = pace.ready_at() if queue and not held else math.inf
         if ready <= now:
             pace.start(now)
-            is_witness = pace.take_witness_turn() and witness is not None
+            is_witness = pace.is_probing and pace.take_witness_turn(witness is not None)
             url = witness if is_witness else queue.popleft()
             result.starts.append(now - began)
             status, took, retry_after = server(url, now, pace.active)

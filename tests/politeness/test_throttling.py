@@ -89,8 +89,9 @@ def test_a_run_of_broken_urls_is_given_up_soon(first, broken):
 
 
 @pytest.mark.parametrize("status", [429, 503])
-@pytest.mark.parametrize("first", [0, 20, 295])
-@pytest.mark.parametrize("seconds", [2, 10, 60, 300])
+@pytest.mark.parametrize(
+    ("seconds", "first"), [*itertools.product([2, 10, 60], [0, 20, 295]), (300, 20), (300, 295)]
+)
 def test_an_outage_loses_nothing_and_is_soon_forgotten(seconds, first, status):
     began = []
 
@@ -158,12 +159,44 @@ def test_an_overloaded_host_is_not_hammered(workers):
     assert result.refusals < 80
 
 
-@pytest.mark.parametrize("status", [429, 503])
-def test_a_host_that_only_refuses_stalls_and_no_request_is_given_up(status):
-    result = crawl(lambda *_: (status, 0.05, None), 5)
+@pytest.mark.parametrize(
+    ("status", "retry_after", "served"), [(429, None, 0), (503, 1, 0), (503, None, 1)]
+)
+def test_a_host_that_only_refuses_stalls_and_no_request_is_given_up(status, retry_after, served):
+    def server(url, now, active):
+        return (200, 0.05, None) if url < served and now < 1001.01 else (status, 0.05, retry_after)
+
+    result = crawl(server, 5, alone=served)
     assert (result.stalled, result.given_up) == (True, [])
     assert 899 < result.starts[-1] < 961
     assert result.refusals < 60
+
+
+@pytest.mark.parametrize(("status", "retry_after"), [(429, None), (503, 5)])
+def test_a_host_that_asks_us_to_wait_from_the_start_is_waited_for(status, retry_after):
+    result = crawl(
+        lambda _, now, __: (200, 0.1, None) if now > 1300 else (status, 0.1, retry_after), 300
+    )
+    assert result.statuses[200] == 300
+
+
+@pytest.mark.parametrize("urls", [3, 5, 8])
+def test_a_few_urls_that_never_gave_more_than_503_fail_after_a_minute(urls):
+    result = crawl(lambda *_: (503, 0.05, None), urls)
+    assert (sorted(result.given_up), result.stalled) == (list(range(urls)), False)
+    assert 60 < result.ended < 90
+
+
+def test_pages_behind_broken_start_urls_are_reached():
+    result = crawl(lambda url, *_: (503 if url < 8 else 200, 0.05, None), 8 + 500)
+    assert (result.statuses[200], sorted(result.given_up)) == (500, list(range(8)))
+
+
+def test_a_long_list_on_a_dead_host_stalls_after_a_minute_and_nothing_is_given_up():
+    result = crawl(lambda *_: (503, 0.05, None), 10_000)
+    assert (result.stalled, result.given_up) == (True, [])
+    assert 60 < result.ended < 80
+    assert result.refusals < 50
 
 
 @pytest.mark.parametrize("status", [429, 503])

@@ -169,7 +169,8 @@ class Visitor:
         """Spend the job's turn on a page that has worked, if its host's pace asks for that."""
         pace, transfer = job.pace, outgoing.transfer
         assert pace is not None
-        if not pace.take_witness_turn() or (witness := self._witnesses.get(pace.key)) is None:
+        witness = self._witnesses.get(pace.key)
+        if not pace.take_witness_turn(witness is not None) or witness is None:
             return False
         assert transfer is not None
         transfer = replace(transfer, wants=lambda _: False, sink=None)

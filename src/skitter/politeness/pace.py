@@ -174,16 +174,17 @@ class HostPace:
         """
         return self._throttle is not None and self._throttle.is_throttling
 
-    def take_witness_turn(self) -> bool:
-        """Whether the request just started should go to a URL that has worked, if there is one.
+    def take_witness_turn(self, has_witness: bool) -> bool:
+        """Whether the probe just started should go to a URL that has worked, if there is one.
 
         That tells a host that is down from one whose remaining URLs are broken. If the witness is
         answered, call `finish_witness` in place of `finish`.
         """
-        if (throttle := self._throttle) is None or not throttle.wants_witness:
+        if (throttle := self._throttle) is None:
             return False
-        throttle.wants_witness = False
-        return True
+        throttle.is_worth_waiting |= has_witness
+        is_wanted, throttle.wants_witness = throttle.wants_witness, False
+        return is_wanted and has_witness
 
     def finish_witness(self, started: float, now: float) -> None:
         assert self._throttle is not None
@@ -192,13 +193,15 @@ class HostPace:
         self._throttle.witnessed()
 
     def stalled(self, now: float) -> bool:
-        """Whether the host has refused, and answered nothing, for the whole stall timeout."""
+        """Whether the host has refused, and answered nothing, for as long as we wait for it."""
         return now >= self.stalls_at and not self._left_alone(now)
 
     @property
     def stalls_at(self) -> float:
         """When the host will be stalled unless it answers; infinite if it is not refusing."""
-        return self._throttle.refusing_since + self._stall_timeout if self._throttle else math.inf
+        if (throttle := self._throttle) is None:
+            return math.inf
+        return throttle.refusing_since + (0 if throttle.is_down else self._stall_timeout)
 
     def expired(self, now: float) -> bool:
         """Whether nobody needs this state and forgetting it breaks no promise to the host."""
@@ -226,7 +229,7 @@ class HostPace:
         if self._throttle is None:
             self._throttle = Throttle(self._limit.ceiling)
         elif self._left_alone(started):
-            self._throttle.refusing_since = math.inf
+            self._throttle.forget_refusals()
         until = self._throttle.refused(
             started, now, url, too_many=outcome == THROTTLED, told_to_wait=bool(retry_after)
         )

@@ -6,6 +6,9 @@ A refusal has one of four causes, and each is told by an experiment:
 - Passing trouble: they end, and do not come back.
 - Chance: they go on although we slow down. That share is then tolerated.
 - The URL: it is refused while a witness, a URL that has worked before, is answered.
+
+A host that has served nothing, and never says 429 or Retry-After, gives no sign that waiting helps.
+After a minute the refused URLs count as broken. If it goes on to refuse others, it is down.
 """
 
 import math
@@ -28,6 +31,7 @@ _CALM = 2 / _STRAY_ODDS  # answers in a row
 _HIGHEST_ODDS = 1.25  # enough for a host that refuses each page once
 _PROBES_FOR_A_LONE_URL = 8
 _REMEMBERED_URLS = 4096
+_BLIND_SECONDS = 60.0  # long enough for a quota by the minute that an earlier run has spent
 
 
 class _Suspect(Struct):
@@ -71,6 +75,9 @@ class Throttle:
         #: Whether the latest refusal was the host's doing.
         self.is_throttling = False
         self.wants_witness = False
+        #: Whether these refusals came with a 429 or Retry-After, or after pages that worked.
+        self.is_worth_waiting = False
+        self._has_given_up = False
         self._answers = self._refusals = 0  # the latter without those in blocks
         self._calm = 0  # answers since the last refusal
         self._unanswered = 0  # URLs refused since the last answer
@@ -85,6 +92,10 @@ class Throttle:
         self._broken: set[int] = set()
         self._witnesses = 0  # answered in a row
         self._witness_asked = False
+
+    @property
+    def is_down(self) -> bool:
+        return self._has_given_up and self.block is not None and not self.is_worth_waiting
 
     def answered(self, started: float, url: str | None, recent: float) -> None:
         """`recent` counts the answers in the second up to the one before this."""
@@ -110,8 +121,7 @@ class Throttle:
         self._witness_asked = False
         self._witnesses += 1
         if self._witnesses > 1:
-            self._broken.update(self._suspects)
-            self.block, self._suspicion = None, 0.0
+            self._blame_urls()
 
     def refused(
         self, started: float, now: float, url: str | None, *, too_many: bool, told_to_wait: bool
@@ -124,6 +134,7 @@ class Throttle:
             self._witness_asked, self._witnesses = False, 0
         self.refusing_since = min(self.refusing_since, now)
         self.last_refusal, self._calm = now, 0
+        self.is_worth_waiting |= too_many or told_to_wait
         suspect = self._suspect(url)
         is_new, persists = not suspect.refusals, suspect.answers_then == self._answers
         suspect.refusals += 1
@@ -142,6 +153,12 @@ class Throttle:
         if (block := self.block) is None:
             self.is_throttling = may_be_chance
             return now + _BREATHER if is_new and not self._tolerated else now
+        is_in_vain = now - self.refusing_since >= _BLIND_SECONDS and not self.is_worth_waiting
+        if is_in_vain and block.probes and not self._has_given_up:
+            self.forget_refusals()
+            self._blame_urls()
+            self._has_given_up, self.is_throttling = True, False
+            return now
         # With no witness to ask, a URL that is alone in being refused is blamed in the end.
         self.is_throttling = is_widespread or block.probes < _PROBES_FOR_A_LONE_URL
         block.last_refused = max(block.last_refused, started)
@@ -152,10 +169,18 @@ class Throttle:
             return now
         return until
 
+    def forget_refusals(self) -> None:
+        self.refusing_since, self._unanswered = math.inf, 0
+        self.is_worth_waiting = self._has_given_up = False
+
     def _note_answer(self) -> None:
-        self.refusing_since = math.inf
-        self._unanswered = 0
+        self.forget_refusals()
         self._answers += 1
+
+    def _blame_urls(self) -> None:
+        self._broken.update(self._suspects)
+        self.block, self._suspicion = None, 0.0
+        self.wants_witness = self._witness_asked = False
 
     def _is_suspicious(self, started: float, *, told_to_wait: bool) -> bool:
         """Weigh a refusal against the answers around it."""
