@@ -179,3 +179,12 @@ def test_the_content_type_decides_the_form():
     assert skitter.parse_value(*skitter.serialize_value("é", "application/json")) == "é"
     with pytest.raises(TypeError, match="bytes or text"):
         skitter.serialize_value({}, "text/csv")
+
+
+async def test_the_first_fetch_makes_the_index_that_keeps_later_ones_quick():
+    queue = await RequestQueue.open()
+    await queue.add_request(URL)
+    find = "SELECT name FROM sqlite_master WHERE name = 'waiting'"
+    assert await queue.backend.database.read(lambda tx: tx.rows(find)) == []
+    assert (await queue.fetch_next_request()).url == URL
+    assert await queue.backend.database.read(lambda tx: tx.rows(find)) == [("waiting",)]

@@ -4,7 +4,6 @@ import asyncio
 import sqlite3
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -20,8 +19,7 @@ decode_shallow = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 decode_item = msgspec.json.Decoder(dict[str, Any]).decode
 
 
-@dataclass(frozen=True, slots=True)
-class ExportResult:
+class ExportResult(msgspec.Struct, frozen=True):
     """How many records were exported. The other figures count a folder's Markdown files."""
 
     count: int
@@ -52,8 +50,7 @@ class PageRecord(msgspec.Struct):
 decode_page = msgspec.json.Decoder(PageRecord).decode
 
 
-@dataclass(frozen=True, slots=True)
-class Selection:
+class Selection(msgspec.Struct, frozen=True):
     """The records, with the user's choice of rows and fields."""
 
     records: Records

@@ -17,6 +17,7 @@ from skitter.checks import check_choice
 from skitter.errors import InvalidUrlError, OutputError
 from skitter.storage.export.atomic import is_stream, replacing
 from skitter.storage.export.formats import FORMATS, STANDARD_OUTPUT, format_of
+from skitter.storage.export.json_text import write_json, write_json_lines
 from skitter.storage.export.records import ExportResult, Records, Selection
 
 
@@ -114,10 +115,11 @@ async def _write_file(selection: Selection, format_name: str, file: BinaryIO, na
         from skitter.storage.export.warc import write_warc
 
         return await write_warc(selection, file, compress=not name.lower().endswith(".warc"))
-    from skitter.storage.export.text_formats import write_csv, write_json, write_json_lines
+    if format_name == "csv":
+        from skitter.storage.export.csv_table import write_csv
 
-    writers = {"jsonl": write_json_lines, "json": write_json, "csv": write_csv}
-    return await writers[format_name](selection, file)
+        return await write_csv(selection, file)
+    return await (write_json if format_name == "json" else write_json_lines)(selection, file)
 
 
 @contextmanager

@@ -9,6 +9,10 @@ from skitter.errors import StorageError
 T = TypeVar("T")
 Row = tuple[Any, ...]
 
+#: For bytes in the rows of a page. sqlite3 binds this type at once, where for `bytes` and `None`
+#: it first looks for an adapter.
+blob = bytearray
+
 FORMAT_VERSION = 1
 _GIVEN_ROWS = 2000
 
@@ -39,7 +43,6 @@ CREATE TABLE requests (
     claimed_by BIGINT, memo {bytes}, data {bytes} NOT NULL
 );
 CREATE UNIQUE INDEX by_key ON requests ((storage + 0), key);
-CREATE INDEX waiting ON requests (storage, rank, id) WHERE state = 0 AND is_counted >= 0;
 CREATE INDEX waiting_by_host ON requests (storage, host, rank, id) WHERE state = 0;
 CREATE INDEX leased ON requests (storage, worker) WHERE state = 1;
 CREATE INDEX held ON requests (storage, depth_group, depth) WHERE state = 2;
@@ -73,6 +76,10 @@ CREATE INDEX cache_by_use ON cache (used);
 CREATE TABLE facts (name {text} PRIMARY KEY, value BIGINT NOT NULL);
 INSERT INTO facts VALUES ('format', {version}), ('cache_bytes', 0), ('shares', 0), ('turns', 0)
 """
+#: Only `fetch_next_request` reads it, and it costs a crawl. So in SQLite that call makes it.
+WAITING_INDEX = """
+CREATE INDEX IF NOT EXISTS waiting ON requests (storage, rank, id)
+    WHERE state = 0 AND is_counted >= 0"""
 
 
 class Transaction(Protocol):

@@ -7,6 +7,7 @@ A lease is valid for as long as its worker's row exists, so one check fences a w
 import asyncio
 import math
 import zlib
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -32,7 +33,7 @@ from skitter.storage.ledger import (
 )
 from skitter.storage.sql import notes, reopening, tables
 from skitter.storage.sql import requests as rows
-from skitter.storage.sql.database import Transaction
+from skitter.storage.sql.database import Row, Transaction, blob
 from skitter.storage.sql.products import SqlDataset, SqlStore
 from skitter.storage.sql.queue import SqlQueue
 from skitter.storage.sql.workers import Peer, Role, is_registered, retire
@@ -187,14 +188,10 @@ class SqlLedger:
             room = receipt.pending // (peers + 1) - batch.held
             most = max(_FEWEST_LEASES, room // (2 * len(wanted)))
             granted = {host: min(count, most) for host, count in wanted.items()}
-        receipt.leases = {host: [] for host in wanted}
-        leases = receipt.leases
-        found = sorted(rows.lease(tx, self._queue, worker, granted))
-        for _, row_id, host, data, depth, memo in found:
-            leases[host].append(Lease(row_id, rows.decode_request(data, depth), memo))
+        leases = receipt.leases = rows.lease(tx, self._queue, worker, granted)
         if peers:
             receipt.hosts += [h for h in wanted if wanted[h] > granted[h] == len(leases[h])]
-        return len(found)
+        return sum(map(len, leases.values()))
 
     def _within_limit(self, batch: Batch, queue: Tally, tally: Tally) -> list[Settlement]:
         """Count the settlements. A page past a limit that other workers reached waits again."""
@@ -221,18 +218,18 @@ class SqlLedger:
                 "UPDATE requests SET data = ? WHERE id = ?",
                 [(rows.encode_request(lease.request), lease.id) for lease in retried],
             )
-        tx.send_many(
-            "UPDATE requests SET state = ?, worker = NULL, memo = ? WHERE id = ?",
-            [
-                (
-                    int(each.state),
-                    each.lease.memo if each.memo is None else each.memo,
-                    each.lease.id,
-                )
-                for each in settlements
-                if each.state is not State.LEASED
-            ],
-        )
+        marks: dict[State, list[Row]] = defaultdict(list)
+        memos: dict[State, list[Row]] = defaultdict(list)
+        for each in settlements:
+            if each.memo is None:
+                marks[each.state].append((each.lease.id,))
+            else:
+                memos[each.state].append((blob(each.memo), each.lease.id))
+        for memo, by_state in (("", marks), (", memo = ?", memos)):
+            by_state.pop(State.LEASED, None)
+            for state, some in by_state.items():
+                sql = f"UPDATE requests SET state = {state:d}, worker = NULL{memo} WHERE id = ?"
+                tx.send_many(sql, some)
         for each in settlements:
             if each.forget_items:
                 # The page at which its redirects used to end is on its own again.
@@ -250,11 +247,15 @@ class SqlLedger:
         if replaced := [each.lease.id for each in settlements if each.forget_items]:
             tables.forget_items(tx, self._dataset, tally, replaced)
         items: list[tuple[int | None, bytes]] = [(None, item) for item in loose.items]
+        items += [
+            (each.lease.id if each.memo else None, item)
+            for each in settlements
+            if each.writes is not None
+            for item in each.writes.items
+        ]
         values = dict(loose.values)
         for each in settlements:
-            if each.writes is not None:
-                owner = each.lease.id if each.memo else None
-                items += [(owner, item) for item in each.writes.items]
+            if each.writes is not None and each.writes.values:
                 values.update(each.writes.values)
         if items:
             tables.append_items(tx, self._dataset, tally, items)

@@ -10,7 +10,7 @@ from psycopg.adapt import Transformer
 from psycopg.conninfo import conninfo_to_dict
 
 from skitter.errors import StorageError
-from skitter.storage.sql.database import Row, check_format, create_tables
+from skitter.storage.sql.database import WAITING_INDEX, Row, check_format, create_tables
 from skitter.storage.sql.pg_text import Writer
 
 #: Not "skitter": a role of that name would find these tables ahead of its own.
@@ -47,6 +47,7 @@ _SETTINGS = {
 }
 _SET = ";".join(f"SET LOCAL {name} = '{value}'" for name, value in _SETTINGS.items())
 _OWN_TABLES = (
+    WAITING_INDEX,
     "CREATE TABLE commits (client TEXT PRIMARY KEY, number BIGINT NOT NULL, made FLOAT8 NOT NULL)",
     # Leasing steps over dead index entries until they are vacuumed.
     "ALTER TABLE requests SET (autovacuum_vacuum_scale_factor = 0.01,"
@@ -209,7 +210,7 @@ def _portions(rows: Iterable[Row]) -> Iterable[list[Row]]:
     size = 0
     for row in rows:
         some.append(row)
-        size += 100 + (len(row[-1]) if isinstance(row[-1], bytes) else 0)
+        size += 100 + (len(row[-1]) if isinstance(row[-1], bytes | bytearray) else 0)
         if size > _LONGEST_MESSAGE:
             yield some
             some, size = [], 0

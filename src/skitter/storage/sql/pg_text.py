@@ -4,7 +4,7 @@ Text, because several statements then travel as one message. The server also tim
 that stalls halfway through a message, which it does not do between the parts of a bound one.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from skitter.storage.sql.database import Row
@@ -17,7 +17,8 @@ class Writer:
         self._literals: dict[type, Callable[[Any], str]] = {
             int: str,
             float: lambda value: f"'{value!r}'::float8",
-            bytes: lambda value: f"'\\x{value.hex()}'::bytea",
+            bytes: _bytea,
+            bytearray: _bytea,
             str: self._text,
             type(None): lambda value: "NULL",
         }
@@ -40,9 +41,10 @@ class Writer:
 
     def many(self, sql: str, rows: Sequence[Row]) -> str:
         """One INSERT, UPDATE or DELETE that does the work of running `sql` for each row."""
-        head, is_insert, tail = sql.partition("VALUES (?")
+        head, is_insert, tail = sql.partition("VALUES (")
         if is_insert:
-            return f"{head}{self.table(rows)}{tail.partition(')')[2]}"
+            row, _, tail = tail.partition(")")
+            return f"{head}{self._table(row, rows)}{tail}"
         terms: list[str] = []
         varying = []
         for column in zip(*rows, strict=True):
@@ -55,12 +57,16 @@ class Writer:
                 terms.append(f"given.column{len(varying)}")
         head, _, condition = _fill(sql.replace(" WHERE ", "\0", 1), terms).partition("\0")
         joining = "USING" if sql.startswith("DELETE") else "FROM"
-        table = self.table(list(zip(*varying, strict=True)))
+        table = self._table(",".join("?" * len(varying)), zip(*varying, strict=True))
         return f"{head} {joining} ({table}) AS given WHERE {condition}"
 
-    def table(self, rows: Sequence[Row]) -> str:
-        literal = self.literal
-        return "VALUES " + ",".join([f"({','.join(map(literal, row))})" for row in rows])
+    def _table(self, template: str, rows: Iterable[Row]) -> str:
+        fill, literal = f"({template.replace('?', '{}')})".format, self.literal
+        return "VALUES " + ",".join([fill(*map(literal, row)) for row in rows])
+
+
+def _bytea(value: bytes) -> str:
+    return f"'\\x{value.hex()}'::bytea"
 
 
 def _fill(sql: str, terms: list[str]) -> str:

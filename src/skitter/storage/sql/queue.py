@@ -13,7 +13,7 @@ from skitter.storage.contract import (
 from skitter.storage.ledger import State
 from skitter.storage.sql import requests as rows
 from skitter.storage.sql import tables
-from skitter.storage.sql.database import Transaction, rows_for
+from skitter.storage.sql.database import WAITING_INDEX, Transaction, rows_for
 from skitter.storage.sql.products import SqlProduct
 from skitter.storage.sql.workers import is_registered, retire
 
@@ -84,6 +84,8 @@ class SqlQueue(SqlProduct, RequestQueueBackend):
     def _register(self, tx: Transaction) -> int:
         """Here and not after the commit, because the next call may be on its way already."""
         if self._worker is None or not is_registered(tx, self._worker):
+            if not tx.is_remote:
+                tx.send(WAITING_INDEX)
             earlier, self._worker = self._worker, self.presence.register(tx, self.id, "client")
             self.presence.keep(self._worker, instead_of=earlier)
         return self._worker

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 
-from skitter.request import Request
-from skitter.storage.ledger import SECONDS_PER_PRIORITY, State, Tally
-from skitter.storage.sql.database import Row, Transaction, rows_for
+from skitter.request import SITEMAP_LABEL, Request
+from skitter.storage.ledger import SECONDS_PER_PRIORITY, Lease, State, Tally
+from skitter.storage.sql.database import Row, Transaction, blob, rows_for
 from skitter.urls import host_and_port
 
 _LONGEST_KEY = 256
@@ -17,17 +17,13 @@ encode_request = msgspec.json.Encoder().encode
 _decode_request = msgspec.json.Decoder(Request).decode
 
 _INSERT = """
-INSERT INTO requests (storage, key, host, state, rank, depth, is_counted, depth_group, data)
-VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
-_LEASE = "UPDATE requests SET state = 1, worker = "
-_LEASED = "RETURNING rank, id, host, data, depth, memo"
-_LEASE_ONE_HOST = f"""{_LEASE} ? WHERE id IN (
-    SELECT id FROM requests WHERE storage = ? AND host = ? AND state = 0 ORDER BY rank, id LIMIT ?
-) {_LEASED}"""
-_LEASE_MANY_HOSTS = f"""WHERE id = ANY (ARRAY(SELECT id FROM {{given}}, LATERAL (
-    SELECT id FROM requests WHERE storage = column1 AND host = column2 AND state = 0
-    ORDER BY rank, id LIMIT column3
-) AS next)) {_LEASED}"""
+INSERT INTO requests (storage, state, is_counted, depth_group, key, host, rank, depth, data)
+VALUES ({:d}, {:d}, {:d}, {}, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
+_NEXT = "FROM requests WHERE storage = {} AND host = {} AND state = 0 ORDER BY rank, id LIMIT {}"
+_NEXT_OF_ONE_HOST = _NEXT.format("?", "?", "?")
+_LEASE_MANY_HOSTS = f"""WHERE id = ANY (ARRAY(
+    SELECT id FROM {{given}}, LATERAL (SELECT id {_NEXT.format("column1", "column2", "column3")}) n
+)) RETURNING rank, id, host, data, depth, memo"""
 
 
 def stored_key(unique_key: str) -> bytes:
@@ -42,7 +38,7 @@ def decode_request(data: bytes, depth: int) -> Request:
     return request
 
 
-def rank_of(request: Request, now: float, *, forefront: bool) -> float:
+def rank_of(request: Request, now: float, forefront: bool) -> float:
     """Lower goes first: by time of arrival, less a head start for priority."""
     return -now if forefront else now - request.priority * SECONDS_PER_PRIORITY
 
@@ -61,42 +57,58 @@ def insert_requests(
     *,
     forefront: bool = False,
     depth_group: Callable[[Request], str] | None = None,
-    state: State = State.WAITING,
 ) -> int:
     """Add the requests whose keys are new, and return how many those are."""
     now = arrival(tx, tally)
-    pages: list[Row] = []
-    sitemaps: list[Row] = []
-    added = 0
-    for request in requests:
-        if len(pages) == _ROWS_AT_ONCE:
-            added += tx.execute_many(_INSERT, pages)
-            pages = []
-        is_page = request.is_page
-        (pages if is_page else sitemaps).append(
+    pages = [request for request in requests if request.label != SITEMAP_LABEL]
+    sitemaps = [] if len(pages) == len(requests) else [r for r in requests if not r.is_page]
+    state, group = (State.HELD, "?") if depth_group else (State.WAITING, "NULL")
+
+    def insert(some: Sequence[Request], is_counted: bool) -> int:
+        rows: list[Row] = [
             (
-                queue,
-                stored_key(request.unique_key),
+                blob(stored_key(request.unique_key)),
                 host_and_port(request.url),
-                int(State.HELD if depth_group else state),
-                rank_of(request, now, forefront=forefront),
+                rank_of(request, now, forefront),
                 request.depth,
-                int(is_page),
-                depth_group(request) if depth_group else None,
-                encode_request(request),
+                blob(encode_request(request)),
             )
-        )
-    added += tx.execute_many(_INSERT, pages) if pages else 0
+            for request in some
+        ]
+        if depth_group:
+            rows = [(depth_group(request), *row) for row, request in zip(rows, some, strict=True)]
+        return tx.execute_many(_INSERT.format(queue, state, is_counted, group), rows)
+
+    starts = range(0, len(pages), _ROWS_AT_ONCE)
+    added = sum(insert(pages[start : start + _ROWS_AT_ONCE], True) for start in starts)
     tally["total"] = tally.get("total", 0) + added
-    return added + (tx.execute_many(_INSERT, sitemaps) if sitemaps else 0)
+    return added + (insert(sitemaps, False) if sitemaps else 0)
 
 
-def lease(tx: Transaction, queue: int, worker: int, wanted: Mapping[str, int]) -> list[Row]:
-    """The first waiting requests of each host: rank, id, host, data, depth and memo."""
-    asked = [(queue, host, count) for host, count in wanted.items()]
+def lease(
+    tx: Transaction, queue: int, worker: int, wanted: Mapping[str, int]
+) -> dict[str, list[Lease]]:
+    """The first waiting requests of each host."""
+    taking = f"requests SET state = 1, worker = {worker:d}"
+    found: dict[str, list[Row]] = {host: [] for host in wanted}
     if tx.is_remote:
-        return rows_for(tx, f"{_LEASE}{worker:d} {_LEASE_MANY_HOSTS}", asked)
-    return [row for each in asked for row in tx.rows(_LEASE_ONE_HOST, worker, *each)]
+        asked = [(queue, host, count) for host, count in wanted.items()]
+        for _, row_id, host, *rest in sorted(
+            rows_for(tx, f"UPDATE {taking} {_LEASE_MANY_HOSTS}", asked)
+        ):
+            found[host].append((row_id, *rest))
+    else:
+        # Quicker than RETURNING. OR FAIL spares SQLite a temporary file to undo the statement.
+        take = f"UPDATE OR FAIL {taking} WHERE id IN (SELECT id {_NEXT_OF_ONE_HOST})"
+        for host, count in wanted.items():
+            found[host] = tx.rows(
+                f"SELECT id, data, depth, memo {_NEXT_OF_ONE_HOST}", queue, host, count
+            )
+            tx.send(take, queue, host, count)
+    return {
+        host: [Lease(row, decode_request(data, depth), memo) for row, data, depth, memo in some]
+        for host, some in found.items()
+    }
 
 
 def release_leases(tx: Transaction, queue: int, worker: int) -> None:

@@ -6,7 +6,6 @@ and rises only into room that the other rows leave, so the sum never passes the 
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
 
 import msgspec
 
@@ -58,8 +57,7 @@ class Answer(msgspec.Struct):
     lost: bool = False
 
 
-@dataclass(slots=True)
-class Holding:
+class Holding(msgspec.Struct):
     share: int
     ceiling: int
     gap: float

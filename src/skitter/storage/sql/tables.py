@@ -7,7 +7,7 @@ import msgspec
 
 from skitter.errors import StorageError
 from skitter.storage.ledger import Tally, Value
-from skitter.storage.sql.database import Transaction
+from skitter.storage.sql.database import Transaction, blob
 
 _PART_BYTES = 1 << 20
 decode_tally = msgspec.json.Decoder(dict[str, int | float]).decode
@@ -42,8 +42,8 @@ def append_items(
     """Each item comes with the id of the request that may later replace it, if any."""
     last = int(tally.get("last_position", 0))
     tx.send_many(
-        "INSERT INTO items (storage, position, request, data) VALUES (?, ?, ?, ?)",
-        [(dataset, position, *item) for position, item in enumerate(items, last + 1)],
+        f"INSERT INTO items (storage, position, request, data) VALUES ({dataset:d}, ?, ?, ?)",
+        [(at, request, blob(data)) for at, (request, data) in enumerate(items, last + 1)],
     )
     tally["last_position"] = last + len(items)
     tally["items"] = tally.get("items", 0) + len(items)

@@ -1,4 +1,4 @@
-"""JSON Lines, JSON and CSV."""
+"""CSV, in which no cell is a formula."""
 
 import csv
 import io
@@ -13,26 +13,6 @@ from skitter.storage.export.records import Selection, check_width, decode_item, 
 # Spreadsheets skip leading blanks, and some read the full-width signs as the plain ones.
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff\u200b]*+[=+\-@＝＋－＠]")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
-
-
-async def write_json_lines(selection: Selection, file: BinaryIO) -> int:
-    count = 0
-    async for batch in selection.kept():
-        file.write(b"\n".join(map(selection.narrow, batch)))
-        file.write(b"\n")
-        count += len(batch)
-    return count
-
-
-async def write_json(selection: Selection, file: BinaryIO) -> int:
-    count = 0
-    file.write(b"[")
-    async for batch in selection.kept():
-        file.write(b",\n" if count else b"\n")
-        file.write(b",\n".join(map(selection.narrow, batch)))
-        count += len(batch)
-    file.write(b"\n]\n" if count else b"]\n")
-    return count
 
 
 async def write_csv(selection: Selection, file: BinaryIO) -> int:
