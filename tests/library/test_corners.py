@@ -216,3 +216,22 @@ async def test_an_idle_run_does_not_keep_writing():
     crawler.stop()
     await running
     assert len(set(surveys)) <= len(surveys) // 2
+
+
+async def test_skimming_changes_nothing_but_the_work(serve, monkeypatch):
+    decoys = '<!-- <a href="/old"> --><i title=\'<a href="/tip">\'></i>'
+    text = "A page long enough to be skimmed. " * 100
+    pages = {f"/{n}": html(f"p{n}", "/0", f"/{n // 2}", text=text) for n in range(1, 40)}
+    pages["/0"] = html("p0", *pages, text=text)
+    pages["/7"] += decoys
+    pages["/8"] += "<A HREF = /40>"
+    pages["/40"] = html("p40", text=text) + '<base href="/deep/"><a href="0">'
+    pages["/deep/0"] = html("p41", text=text)
+    site, parsed, parse = serve(pages), [], skitter.Page._parse
+    monkeypatch.setattr(skitter.Page, "_parse", lambda page: parsed.append(page.url) or parse(page))
+
+    run = await Crawler(following()).run(site.url("/0"))
+
+    assert await titles(run) == sorted(f"p{n}" for n in range(42))
+    assert sorted(page_hits(site)) == sorted(pages)
+    assert sorted(parsed) == [site.url(path) for path in ("/0", "/40", "/7", "/8")]

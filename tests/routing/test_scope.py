@@ -108,7 +108,9 @@ bases = st.sampled_from(
 def test_links_to_other_origins_are_skipped_once_each():
     skips, root = [], "http://h/"
     scope = Scope("host", Filters())
-    finder = LinkFinder(scope, None, {}, lambda url, reason: skips.append(url), pytest.fail)
+    finder = LinkFinder(
+        scope, None, {}, lambda url, reason: skips.append(url), pytest.fail, skims=True
+    )
     for paths in ("ab", "bc", "ac"):
         markup = "".join(f'<a href="http://o/{path}#x">x</a>' for path in paths)
         page = Page.from_html(f'{markup}<a href="http://o@h/own">x</a>', url=root)
@@ -118,7 +120,9 @@ def test_links_to_other_origins_are_skipped_once_each():
 
 @given(st.lists(bases, min_size=3, max_size=5), st.lists(hrefs, min_size=10, max_size=20))
 def test_remembering_links_changes_no_result(pages, links):
-    finder = LinkFinder(Scope("all", Filters()), None, {}, lambda url, reason: None, pytest.fail)
+    finder = LinkFinder(
+        Scope("all", Filters()), None, {}, lambda url, reason: None, pytest.fail, skims=True
+    )
     markup = "".join(f'<a href="{href}">x</a>' for href in links)
     for base in pages:
         page = Page.from_html(markup, url=base)

@@ -1,13 +1,13 @@
 """A page: everything that can be read from one body, each part computed on first use."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from turbohtml import Document
 
 from skitter import urls
 from skitter.checks import check_count
-from skitter.content import chunks, converters, forms, links, markdown, nodes, parsing
+from skitter.content import chunks, converters, forms, links, markdown, nodes, parsing, skim
 from skitter.content.chunks import Chunk
 from skitter.content.converters import Converted
 from skitter.content.formats import Kind, kind_of
@@ -25,6 +25,8 @@ from skitter.response import Response, media_type_of
 _DEFAULTS = ContentOptions()
 _WHOLE = ContentOptions(full_page=True)
 _TREES = ("_tree", "_content")
+#: A smaller body is parsed about as quickly as it is skimmed.
+_WORTH_SKIMMING = 2048
 _CONVERTERS = {
     "xhtml": converters.from_xhtml,
     "text": converters.from_text,
@@ -40,6 +42,8 @@ class Page:
     Nothing is parsed until it is asked for, and then once. Reading a body that is damaged beyond
     use raises ContentError. Use a page from one thread at a time.
     """
+
+    _on_parse: Callable[[], None] | None = None
 
     def __init__(
         self,
@@ -94,7 +98,7 @@ class Page:
     def __getstate__(self) -> dict[str, Any]:
         """Copies and pickles leave the trees behind."""
         state = {name: value for name, value in vars(self).items() if name not in _TREES}
-        return {**state, "_shelf": None}
+        return {**state, "_shelf": None, "_on_parse": None}
 
     def _release(self) -> None:
         """Let the trees go. What has been read stays, and the rest takes another parse."""
@@ -103,7 +107,8 @@ class Page:
 
     @lazy
     def title(self) -> str | None:
-        return title_of(self._tree)
+        head = None if "_tree" in vars(self) else self._head
+        return title_of(self._tree) if head is None else head.title
 
     @lazy
     def markdown(self) -> str:
@@ -164,6 +169,17 @@ class Page:
     def hrefs(self, selector: str | None = None) -> list[str]:
         """The links as written. With a selector, those that it matches or that are inside."""
         return self._hrefs.copy() if selector is None else links.hrefs_in(self._tree, selector)
+
+    def _skim(self, on_parse: Callable[[], None]) -> list[str] | None:
+        """A superset of `hrefs()`, if the page is unparsed and that can be had without parsing.
+
+        `on_parse` is called if the effort turns out to have been in vain.
+        """
+        if "_tree" in vars(self) or "_hrefs" in vars(self) or (head := self._head) is None:
+            return None
+        assert isinstance(self._body, bytes)
+        self._on_parse = on_parse
+        return skim.possible_hrefs(self._body, head)
 
     def anchors(self) -> list[tuple[str, str]]:
         """The URL and the text of each link."""
@@ -253,7 +269,17 @@ class Page:
         usual = None if kind in ("text", "markdown") else converters.xml_charset(body)
         return _CONVERTERS[kind](self._decoded(usual))
 
+    @lazy
+    def _head(self) -> skim.Head | None:
+        body = self._body
+        if isinstance(body, str) or len(body) < _WORTH_SKIMMING or self._kind != "html":
+            return None
+        return skim.read_head(body, parsing.charset_of(self._content_type))
+
     def _parse(self) -> Document:
+        if self._on_parse is not None:
+            self._on_parse()
+            self._on_parse = None
         if self._shelf is not None:
             self._shelf.put(self._release)
         if source := self._source:
@@ -271,7 +297,7 @@ class Page:
 
     @lazy
     def _content(self) -> Content:
-        _ = self.title, self.base_url, self.encoding
+        _ = self.base_url, self.title, self.encoding
         if self._fetched:  # a crawl mostly wants these too, and they cost less than another parse
             _ = self.metadata, self._hrefs
         tree = self._parse() if self._lent else vars(self).pop("_tree", None) or self._parse()

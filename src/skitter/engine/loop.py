@@ -46,7 +46,8 @@ class Engine:
         self.parts, self.plan = parts, plan
         self.frontier = Frontier(ledger, parts.politeness.max_per_host, self._new_job, self._recall)
         self.links = LinkFinder(
-            plan.scope, plan.max_depth, self.frontier.seen, self.skip, self.notify
+            *(plan.scope, plan.max_depth, self.frontier.seen, self.skip, self.notify),
+            skims=plan.on_skip is None,
         )
         self.dispatcher = Dispatcher(self)
         self.visitor = Visitor(self)

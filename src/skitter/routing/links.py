@@ -16,6 +16,10 @@ from skitter.routing.scope import OUT_OF_SCOPE, STRATEGIES, Filters, Scope, trap
 REMEMBERED = 40_000
 _FROM_ORIGIN = ("/", "http://", "https://")
 _UNUSABLE = ("", "")
+#: What a skim costs, and what it saves if the page need not be parsed after it.
+_SKIM_COST, _SKIM_GAIN = 1, 3
+#: The most that skims may be in credit. In debt, a page that is not skimmed pays a little back.
+_SKIM_MARGIN, _SKIM_REPAYMENT = 32, 0.05
 #: A whole point of score outweighs a hundred minutes of waiting.
 _PRIORITY_PER_SCORE = 100
 
@@ -55,14 +59,21 @@ class LinkFinder:
         seen: dict[str, int],
         skip: Callable[[str, str], None],
         notify: Callable[[str], None],
+        *,
+        skims: bool,
     ) -> None:
-        """`seen` has the depth of each unique key that is known to be queued."""
+        """`seen` has the depth of each unique key that is known to be queued.
+
+        With `skims`, `skip` can also hear of what only looks like a link, as in a comment.
+        """
+        self._skims = skims
+        self._skim_credit: float = _SKIM_MARGIN
         self._notify = notify
         self.scope = scope
         self.max_depth = max_depth
         self.skip = skip
         self._seen = seen
-        self._resolved: dict[tuple[str, str | None], dict[str, tuple[str, str]]] = {}
+        self._resolved: dict[str, dict[str, tuple[str, str]]] = {}
         self._rules: dict[object, Rules] = {}
         self._too_deep: set[str] = set()
         self._remembered = 0
@@ -97,8 +108,26 @@ class LinkFinder:
         rules = rules or self.rules(root, parent.url, None)
         if parent.root is None and rules.area_of(page.url) != rules.area:
             self.report_departure(parent.url, page.url)
-        found = self._resolve(page.hrefs(selector), page.base_url, page.encoding, rules)
-        return self.select(found, parent.depth + 1, page.url, rules, only_new=only_new)
+        depth = parent.depth + 1
+        if selector is None and only_new and self._skims and self._adds_nothing(page, depth, rules):
+            return iter(())
+        hrefs = urls.distinct_targets(page.hrefs(selector))
+        found = self._resolve(hrefs, page.base_url, page.encoding, rules)
+        return self.select(found, depth, page.url, rules, only_new=only_new)
+
+    def _adds_nothing(self, page: Page, depth: int, rules: Rules) -> bool:
+        """Most pages lead only to known ones, which a skim can show without their being parsed."""
+        if self._skim_credit < 0:
+            self._skim_credit += _SKIM_REPAYMENT
+            return False
+        self._skim_credit = min(self._skim_credit + _SKIM_GAIN - _SKIM_COST, _SKIM_MARGIN)
+        if (hrefs := page._skim(self._regret_skim)) is None:
+            return False
+        found = self._resolve(hrefs, page.url, None, rules)
+        return next(self.select(found, depth, page.url, rules), None) is None
+
+    def _regret_skim(self) -> None:
+        self._skim_credit -= _SKIM_GAIN
 
     def report_departure(self, start: str, loaded: str) -> None:
         if self.max_depth != 0:
@@ -108,7 +137,7 @@ class LinkFinder:
             )
 
     def _resolve(
-        self, hrefs: list[str], base: str, encoding: str | None, rules: Rules
+        self, hrefs: Iterable[str], base: str, encoding: str | None, rules: Rules
     ) -> list[tuple[str, str]]:
         """The URL and unique key of each usable href."""
         if self._remembered > REMEMBERED:
@@ -116,10 +145,10 @@ class LinkFinder:
             for memory in (self._resolved, self._rules, self._too_deep):
                 memory.clear()
         path = base.partition("?")[0].partition("#")[0]
-        site = self._memory(path[: path.find("/", 8)], encoding)
-        folder = self._memory(path[: path.rfind("/") + 1], encoding)
+        site = self._memory(path[: path.find("/", 8)])
+        folder = self._memory(path[: path.rfind("/") + 1])
         found = []
-        for href in urls.distinct_targets(hrefs):
+        for href in hrefs:
             if (link := folder.get(href) or site.get(href)) is None:
                 # Links that leave a site seldom repeat, but their origins do.
                 if href[: href.find("/", 8) + 1] in rules.foreign:
@@ -134,7 +163,9 @@ class LinkFinder:
                     link = _UNUSABLE
                     self.skip(href, "not a web link")
                 self._remembered += 1
-                if href.startswith(_FROM_ORIGIN) or not url:
+                if url and "?" in href and not href.isascii():
+                    pass  # It depends on the page's encoding.
+                elif href.startswith(_FROM_ORIGIN) or not url:
                     site[href] = link
                 elif (href[:1].isalnum() or href[:1] in (".", "_")) and ":" not in href:
                     # Any other, such as "?page=2" or "http:", can depend on more than the folder.
@@ -143,9 +174,9 @@ class LinkFinder:
                 found.append(link)
         return found
 
-    def _memory(self, prefix: str, encoding: str | None) -> dict[str, tuple[str, str]]:
-        if (memory := self._resolved.get((prefix, encoding))) is None:
-            memory = self._resolved[prefix, encoding] = {}
+    def _memory(self, prefix: str) -> dict[str, tuple[str, str]]:
+        if (memory := self._resolved.get(prefix)) is None:
+            memory = self._resolved[prefix] = {}
             self._remembered += 1
         return memory
 
