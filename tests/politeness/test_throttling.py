@@ -17,9 +17,9 @@ def test_twenty_a_second_is_learned(kind, latency, retry_after, status):
         return crawl(server, 300, seed=seed, alone=3 * (seed % 2))
 
     # Far away, more requests are on their way when a refusal arrives, and each pause costs more.
-    refusals, slowness = (15, 1.4) if latency < 0.1 else (19, 1.6)
+    refusals, slowness = (15, 1.4) if latency < 0.1 else (17, 1.55)
     if kind == "fixed window" and latency >= 0.1:
-        refusals = 28  # The opening burst often spans two windows, and so misleads.
+        refusals = 22  # The opening burst often spans two windows, and so misleads.
     for result in map(run, range(4)):
         assert result.statuses[200] == 300
         assert result.refusals <= refusals
@@ -31,7 +31,7 @@ def test_twenty_a_second_is_learned(kind, latency, retry_after, status):
 @pytest.mark.parametrize("kind", LIMITERS)
 def test_other_rates_are_learned(kind, rate, retry_after):
     result = crawl(limited(LIMITERS[kind](rate), 0.02, retry_after=retry_after), 40 * rate)
-    assert result.refusals <= (20 if rate == 2 else 35)
+    assert result.refusals <= (35 if (rate, kind) == (200, "fixed window") else 20)
     assert result.seconds <= 1.5 * 40
 
 
@@ -41,8 +41,9 @@ def test_a_quota_for_each_minute():
     assert result.seconds <= 600
 
 
-@pytest.mark.parametrize(("new_rate", "seconds"), [(2, 650), (100, 65)])
-def test_a_limit_that_changes_is_followed(new_rate, seconds):
+@pytest.mark.parametrize(("new_rate", "seconds"), [(2, 600), (100, 50)])
+@pytest.mark.parametrize("seed", range(8))
+def test_a_limit_that_changes_is_followed(new_rate, seconds, seed):
     bucket = TokenBucket(20, 5)
     behind_bucket = limited(bucket, 0.02)
 
@@ -51,8 +52,8 @@ def test_a_limit_that_changes_is_followed(new_rate, seconds):
             bucket.rate = new_rate
         return behind_bucket(url, now, active)
 
-    result = crawl(server, 1400)
-    assert result.refusals <= 80
+    result = crawl(server, 1400, seed=seed)
+    assert result.refusals <= 35
     assert result.seconds <= seconds
 
 

@@ -83,7 +83,13 @@ class Rate:
         was_cut, self._was_cut = self._was_cut, self.is_holding
         if self._burst <= _OPENING and accepted > 2 * _OPENING and not self._hold:
             self._burst = 1.0  # Nor is it a small quota, or we would not have come so far.
-        rate = max(self._estimate(first_refused), 0.0 if is_long else _DEEPEST_CUT * refused)
+        rate, lasted = self._estimate(first_refused), first_refused - self._resumed_at
+        if not is_long:
+            is_costly = last_refused - first_refused > 1.5 * self.interval
+            if is_costly and lasted < 2 * _WINDOW and (1 - _ALIKE) * refused < self._base:
+                # Too high from the start, as after a burst that spanned two of the host's windows.
+                rate = min(rate, accepted / (lasted + _MOMENT))
+            rate = max(rate, _DEEPEST_CUT * refused)
         # The more a test has cost, the longer the next is put off.
         first_hold = _WINDOW if is_long else max(_WINDOW, (now - first_refused) * _HOLD_GROWTH)
         if self._has_quota:

@@ -226,6 +226,13 @@ class Throttle:
             return
         was_holding, accepted = rate.is_holding, rate.accepted_lately
         rate.revise(block.first_refused, block.last_refused, now)
+        # Refusals in quick succession after one long calm are no chance: the limit has fallen.
+        if (
+            cuts
+            and cuts.count == 1
+            and self._answers - cuts.answers_before > _CALM * (accepted + 1)
+        ):
+            cuts = None
         if cuts is None or (accepted >= _CALM and not was_holding):
             self._cuts = _Cuts(rate.interval, self._answers, self._refusals)
         elif block.probes <= 1:
