@@ -3,10 +3,10 @@
 import re
 
 import pytest
-import typer
 
 import skitter
-from skitter.cli.app import app
+from skitter.cli.app import COMMANDS, command_named
+from skitter.cli.arguments import parser_for
 from skitter.crawler.options import CrawlerOptions
 from skitter.crawler.running import RunOptions
 from tests.conftest import ROOT
@@ -19,12 +19,9 @@ def names_on(page):
 
 
 def command_line_names():
-    commands = typer.main.get_command(app).commands
     # The service has a page of its own.
-    described = [each for name, each in commands.items() if name not in ("serve", "mcp")]
-    shown = [each for command in described for each in command.params if not each.hidden]
-    flags = [flag for each in shown for flag in each.opts if flag.startswith("-")]
-    return [*(name for name, each in commands.items() if not each.hidden), *flags]
+    parsers = [parser_for(name, command_named(name)) for name in COMMANDS.keys() - {"serve", "mcp"}]
+    return [*COMMANDS, *sorted({flag for each in parsers for flag in each._option_string_actions})]
 
 
 @pytest.mark.parametrize(

@@ -34,6 +34,13 @@ def assert_one_line(done, status, cause):
         (["127.0.0.1:9", "--name", "a/b"], "name"),
         (["127.0.0.1:9", "-H", "X-A: b\nc"], "one line"),
         (["127.0.0.1:9", "--schema", "absent.json"], "absent.json"),
+        (["127.0.0.1:9", "--max-pages", "-1"], "--max-pages: must be at least 1"),
+        (["127.0.0.1:9", "--max-pages", "1e3"], "must be a whole number, not '1e3'"),
+        (["127.0.0.1:9", "--scope", "site"], "--scope: invalid choice"),
+        (["127.0.0.1:9", "--max-page", "3"], "unrecognized arguments: --max-page"),
+        (["127.0.0.1:9", "--fields", "-x"], "unknown field '-x'"),
+        (["127.0.0.1:9", "--fresh", "http://["], "not a valid URL"),
+        (["127.0.0.1:9", "--delay"], "--delay: expected one argument"),
     ],
 )
 def test_bad_usage(arguments, cause):

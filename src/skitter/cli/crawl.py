@@ -7,11 +7,10 @@ from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from functools import partial
 from typing import Annotated
 
-import typer
-
 import skitter
 from skitter.cli import process, summary
-from skitter.cli.options import Bounds, Content, Network, Quiet, Starts, Storage, with_groups
+from skitter.cli.arguments import Option
+from skitter.cli.options import Bounds, Content, Network, Quiet, Starts, Storage
 from skitter.cli.outages import telling_of_outages
 from skitter.cli.outputs import FileOutput, Output, StreamOutput, UrlOutput
 from skitter.cli.progress import progress_display
@@ -21,7 +20,6 @@ from skitter.storage.export import format_of, required_fields
 from skitter.storage.sql.backend import DEFAULT_FOLDER
 
 
-@with_groups
 def crawl(
     starts: Starts,
     bounds: Bounds,
@@ -29,28 +27,24 @@ def crawl(
     network: Network,
     output: Annotated[
         str,
-        typer.Option(
-            "--output",
-            "-o",
+        Option(
+            short="-o",
             metavar="OUT",
             help="A folder of Markdown; a .jsonl, .json, .csv, .parquet or .warc.gz file; "
             "llms.txt; or - for JSON Lines on standard output.",
         ),
     ] = "out/",
-    changed_only: Annotated[
-        bool, typer.Option("--changed-only", help="Write only new and changed pages.")
-    ] = False,
+    changed_only: Annotated[bool, Option(help="Write only new and changed pages.")] = False,
     best_first: Annotated[
-        str | None, typer.Option(metavar="WORDS", help="Follow links about these words first.")
+        str | None, Option(metavar="WORDS", help="Follow links about these words first.")
     ] = None,
     storage: Storage = DEFAULT_FOLDER,
     name: Annotated[
-        str | None, typer.Option(help="Name the crawl, instead of knowing it by its options.")
+        str | None,
+        Option(metavar="NAME", help="Name the crawl, instead of knowing it by its options."),
     ] = None,
-    fresh: Annotated[bool, typer.Option("--fresh", help="Start over.")] = False,
-    workers: Annotated[
-        int, typer.Option(metavar="N", min=1, help="Processes on this machine.")
-    ] = 1,
+    fresh: Annotated[bool, Option(help="Start over.")] = False,
+    workers: Annotated[int, Option(least=1, help="Processes on this machine.")] = 1,
     quiet: Quiet = False,
 ) -> None:
     """Crawl a site. Run it again to resume, or to fetch only what has changed."""
@@ -73,7 +67,6 @@ def crawl(
     process.run(lambda: job.run(starts, call))
 
 
-@with_groups
 def map_site(starts: Starts, bounds: Bounds, network: Network, quiet: Quiet = False) -> None:
     """List a site's pages, found through its sitemaps and links."""
     with process.checking_usage():

@@ -4,11 +4,10 @@ import re
 import sys
 from typing import Annotated, Any, Literal
 
-import typer
-
 import skitter
 from skitter.cli import process
-from skitter.cli.options import Content, Network, Starts, Storage, with_groups
+from skitter.cli.arguments import Option
+from skitter.cli.options import Content, Network, Starts, Storage
 from skitter.encoding import to_json
 from skitter.storage.sql.backend import DEFAULT_FOLDER
 
@@ -16,14 +15,13 @@ Format = Literal["markdown", "json", "html", "text", "links"]
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-@with_groups
 def fetch(
     starts: Starts,
     content: Content,
     network: Network,
     format: Annotated[
         Format | None,
-        typer.Option(help="json is one record a line.", show_default="markdown; json for records"),
+        Option("json is one record a line. Default: markdown, or json for records."),
     ] = None,
     storage: Storage = DEFAULT_FOLDER,
 ) -> None:

@@ -1,20 +1,17 @@
 """The options that several commands share, in groups, and what they build."""
 
-import dataclasses
-import functools
-import inspect
 import json
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
-
 import skitter
 from skitter import urls
-from skitter.cli.process import checking_usage, say
+from skitter.cli.arguments import Option
+from skitter.cli.process import say
 from skitter.crawler.options import CrawlerOptions, CrawlOptions
 from skitter.fetching.cache import CacheMode
 from skitter.routing.scope import ScopeName
@@ -22,46 +19,18 @@ from skitter.site import DEFAULT_FIELDS, FIELDS
 
 Storage = Annotated[
     str,
-    typer.Option(
+    Option(
         metavar="PATH_OR_URL",
-        envvar="SKITTER_STORAGE",
+        variable="SKITTER_STORAGE",
         help="Where runs are kept: a folder, or postgresql://... for several machines.",
     ),
 ]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Report only what went wrong.")]
+Quiet = Annotated[bool, Option(short="-q", help="Report only what went wrong.")]
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take a dataclass of options as one parameter."""
-    own = inspect.signature(command).parameters.values()
-    groups: dict[str, Any] = {
-        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
-    }
-    members = {name: inspect.signature(group).parameters for name, group in groups.items()}
-    flat = [each for p in own for each in (members[p.name].values() if p.name in groups else [p])]
-
-    @functools.wraps(command)
-    def call(**given: Any) -> None:
-        with checking_usage():
-            built = {
-                name: group(**{member: given.pop(member) for member in members[name]})
-                for name, group in groups.items()
-            }
-        command(**built, **given)
-
-    by_name = [p.replace(kind=p.KEYWORD_ONLY) for p in flat]
-    call.__signature__ = inspect.Signature(by_name)  # type: ignore[attr-defined]
-    call.__annotations__ = {p.name: p.annotation for p in flat}
-    return call
-
-
-def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
-
-
-_scope = functools.partial(_option, "Scope")
-_content = functools.partial(_option, "Content")
-_network = functools.partial(_option, "Network")
+_scope = partial(Option, section="Scope")
+_content = partial(Option, section="Content")
+_network = partial(Option, section="Network")
 
 
 @dataclass
@@ -69,11 +38,14 @@ class Starts:
     """The start URLs. A long list is kept in a temporary file, and can be read again."""
 
     url: Annotated[
-        list[str] | None, typer.Argument(help="Where to start. A bare host gets https://.")
+        list[str] | None,
+        Option(
+            is_positional=True, metavar="URL", help="Where to start. A bare host gets https://."
+        ),
     ] = None
     urls_from: Annotated[
         str | None,
-        typer.Option(metavar="FILE", help="URLs, one a line or as a CSV column; - reads input."),
+        Option(metavar="FILE", help="URLs, one a line or as a CSV column; - reads input."),
     ] = None
 
     def __post_init__(self) -> None:
@@ -106,12 +78,12 @@ class Bounds:
     exclude: Annotated[
         list[str] | None, _scope("Follow no links that match. Repeatable.", metavar="GLOB")
     ] = None
-    max_pages: Annotated[int | None, _scope("Stop at this many pages.", metavar="N", min=1)] = None
+    max_pages: Annotated[int | None, _scope("Stop at this many pages.", least=1)] = None
     max_depth: Annotated[
         int | None,
-        _scope("0 is the start URLs alone. Pages in sitemaps have depth 1.", metavar="N", min=0),
+        _scope("0 is the start URLs alone. Pages in sitemaps have depth 1.", least=0),
     ] = None
-    no_sitemap: Annotated[bool, _scope("Do not look for sitemaps.", "--no-sitemap")] = False
+    no_sitemap: Annotated[bool, _scope("Do not look for sitemaps.")] = False
 
     def call(self) -> CrawlOptions:
         if "" in (*(self.include or ()), *(self.exclude or ())):
@@ -131,16 +103,14 @@ class Content:
     fields: Annotated[
         str | None, _content(f"Keep only these of: {', '.join(FIELDS)}.", metavar="A,B")
     ] = None
-    full_page: Annotated[
-        bool, _content("The whole page instead of its main content.", "--full-page")
-    ] = False
+    full_page: Annotated[bool, _content("The whole page instead of its main content.")] = False
     keep: Annotated[str | None, _content("Take this as the content.", metavar="CSS")] = None
     drop: Annotated[str | None, _content("Leave this out.", metavar="CSS")] = None
     query: Annotated[
         str | None, _content("Keep only the sections about these words.", metavar="WORDS")
     ] = None
     chunk_size: Annotated[
-        int | None, _content("Add the field chunks, of at most N characters.", metavar="N", min=1)
+        int | None, _content("Add the field chunks, of at most N characters.", least=1)
     ] = None
     schema: Annotated[
         Path | None,
@@ -151,7 +121,7 @@ class Content:
     llm: Annotated[str | None, _content("The model that fills --schema.", metavar="MODEL")] = None
     llm_url: Annotated[
         str | None,
-        _content("Its OpenAI-compatible endpoint.", metavar="URL", envvar="OPENAI_BASE_URL"),
+        _content("Its OpenAI-compatible endpoint.", metavar="URL", variable="OPENAI_BASE_URL"),
     ] = None
 
     def options(self) -> skitter.ContentOptions:
@@ -191,21 +161,17 @@ class Network:
     wait_for: Annotated[
         str | None, _network("Render each page until this element is there.", metavar="CSS")
     ] = None
-    max_concurrency: Annotated[
-        int | None, _network("A ceiling on requests at once.", metavar="N", min=1)
-    ] = None
-    max_per_host: Annotated[int, _network("The same for each host.", metavar="N", min=1)] = 8
+    max_concurrency: Annotated[int | None, _network("A ceiling on requests at once.", least=1)] = (
+        None
+    )
+    max_per_host: Annotated[int, _network("The same for each host.", least=1)] = 8
     delay: Annotated[float, _network("Between requests to a host.", metavar="SECONDS")] = 0
     timeout: Annotated[float, _network("For each whole download.", metavar="SECONDS")] = 30
-    max_bytes: Annotated[int, _network("The largest page, unpacked.", metavar="N", min=1)] = (
-        32 << 20
-    )
-    retries: Annotated[int, _network("After network errors and 5xx.", metavar="N", min=0)] = 3
+    max_bytes: Annotated[int, _network("The largest page, unpacked.", least=1)] = 32 << 20
+    retries: Annotated[int, _network("After network errors and 5xx.", least=0)] = 3
     header: Annotated[
         list[str] | None,
-        _network(
-            "For the start URLs' origins. Repeatable.", "--header", "-H", metavar="'NAME: VALUE'"
-        ),
+        _network("For the start URLs' origins. Repeatable.", short="-H", metavar="'NAME: VALUE'"),
     ] = None
     user_agent: Annotated[str | None, _network("Replaces skitter's own.", metavar="TEXT")] = None
     impersonate: Annotated[
@@ -219,7 +185,7 @@ class Network:
     max_age: Annotated[
         float | None, _network("Serve cached responses up to this old.", metavar="SECONDS")
     ] = None
-    ignore_robots: Annotated[bool, _network("For sites that you own.", "--ignore-robots")] = False
+    ignore_robots: Annotated[bool, _network("For sites that you own.")] = False
 
     def fetcher(self) -> skitter.Http | skitter.Adaptive | skitter.Browser:
         http = skitter.Http(

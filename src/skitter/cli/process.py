@@ -8,8 +8,6 @@ from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-import typer
-
 from skitter import urls
 from skitter.crawler.own_loop import own_runner
 from skitter.errors import InvalidUrlError, OutputError, SkitterError
@@ -28,7 +26,7 @@ def say(message: str) -> None:
 
 def fail(message: object, status: int = FAILED) -> NoReturn:
     say(f"skitter: {message}")
-    raise typer.Exit(status)
+    sys.exit(status)
 
 
 @contextmanager
@@ -85,7 +83,7 @@ def run(command: Callable[[], Coroutine[Any, Any, int]]) -> NoReturn:
             status = 0
         except SkitterError as error:
             fail(error)
-    raise typer.Exit(status)
+    sys.exit(status)
 
 
 def _exit_at_once(*_: object) -> NoReturn:

@@ -10,26 +10,21 @@ import socket
 from dataclasses import asdict, dataclass
 from typing import Annotated, Any
 
-import typer
-
 from skitter.cli import process
-from skitter.cli.options import Storage, with_groups
+from skitter.cli.arguments import Option
+from skitter.cli.options import Storage
 from skitter.extras import needs_extra
 from skitter.service.settings import OPERATOR, Limits, Settings, parse_callers
 from skitter.storage.sql.backend import DEFAULT_FOLDER, MemoryStorage, open_storage
 
 AllowNetwork = Annotated[
     list[str] | None,
-    typer.Option(metavar="CIDR", help="Let callers reach this private range. Repeatable."),
+    Option(metavar="CIDR", help="Let callers reach this private range. Repeatable."),
 ]
 
 
-def _limit(panel: str, text: str, unit: str = "N") -> Any:
-    return typer.Option(help=text, metavar=unit, rich_help_panel=panel)
-
-
-_each = functools.partial(_limit, "Limits for each caller")
-_all = functools.partial(_limit, "Limits for all")
+_each = functools.partial(Option, section="Limits for each caller")
+_all = functools.partial(Option, section="Limits for all")
 
 
 @dataclass
@@ -51,15 +46,16 @@ class Ceilings:
     drain_timeout: Annotated[float, _all("For shutting down.", "SECONDS")] = Limits.drain_timeout
 
 
-@with_groups
 def serve(
     ceilings: Ceilings,
-    host: Annotated[str, typer.Option(help="Any but loopback needs SKITTER_TOKEN.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, metavar="N", help="0 picks one.")] = 3002,
+    host: Annotated[
+        str, Option(metavar="HOST", help="Any but loopback needs SKITTER_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, Option(least=0, most=65535, help="0 picks one.")] = 3002,
     allow_network: AllowNetwork = None,
     storage: Storage = DEFAULT_FOLDER,
     public_url: Annotated[
-        str | None, typer.Option(metavar="URL", help="For links in answers, behind a proxy.")
+        str | None, Option(metavar="URL", help="For links in answers, behind a proxy.")
     ] = None,
     max_concurrency: Annotated[int | None, _all("Fetches at once.")] = None,
     max_per_host: Annotated[int, _all("Fetches at once from one host.")] = 8,

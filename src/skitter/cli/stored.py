@@ -3,10 +3,9 @@
 from collections.abc import Iterable
 from typing import Annotated
 
-import typer
-
 import skitter
 from skitter.cli import process, summary
+from skitter.cli.arguments import Option
 from skitter.cli.options import Storage, split_fields
 from skitter.cli.outputs import FileOutput
 from skitter.encoding import to_json
@@ -26,8 +25,8 @@ async def _state_of(run: skitter.Run) -> str:
 
 
 def status(
-    run: Annotated[str | None, typer.Argument(help=_RUN_HELP, show_default=False)] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="One JSON object for each run.")] = False,
+    run: Annotated[str | None, Option(is_positional=True, metavar="RUN", help=_RUN_HELP)] = None,
+    json: Annotated[bool, Option(help="One JSON object for each run.")] = False,
     storage: Storage = DEFAULT_FOLDER,
 ) -> None:
     """List the stored runs, or show one with all its failures."""
@@ -38,7 +37,7 @@ def status(
                 runs = await skitter.list_runs(backend)
             else:
                 runs = [await skitter.open_run(run, backend)]
-            if as_json:
+            if json:
                 for each in runs:
                     print((await _as_json(each, with_failures=run is not None)).decode())
             elif run is not None:
@@ -114,14 +113,13 @@ async def _show_run(run: skitter.Run) -> None:
 
 
 def export(
-    run: Annotated[str | None, typer.Argument(help=_RUN_HELP, show_default="the latest")] = None,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="OUT", help="As for crawl.")
-    ] = "-",
-    fields: Annotated[str | None, typer.Option(metavar="A,B", help="Keep only these.")] = None,
-    changed_only: Annotated[
-        bool, typer.Option("--changed-only", help="Write only new and changed pages.")
-    ] = False,
+    run: Annotated[
+        str | None,
+        Option(is_positional=True, metavar="RUN", help=f"{_RUN_HELP} Default: the latest."),
+    ] = None,
+    output: Annotated[str, Option(short="-o", metavar="OUT", help="As for crawl.")] = "-",
+    fields: Annotated[str | None, Option(metavar="A,B", help="Keep only these.")] = None,
+    changed_only: Annotated[bool, Option(help="Write only new and changed pages.")] = False,
     storage: Storage = DEFAULT_FOLDER,
 ) -> None:
     """Write a stored run's records, in any format."""
@@ -157,10 +155,10 @@ async def _absent_fields(run: skitter.Run, wanted: Iterable[str]) -> list[str]:
 def clean(
     runs: Annotated[
         list[str] | None,
-        typer.Argument(help="Ids of runs, or names of crawls.", show_default=False),
+        Option(is_positional=True, metavar="RUN", help="Ids of runs, or names of crawls."),
     ] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Every run, and the cache.")] = False,
-    cache: Annotated[bool, typer.Option("--cache", help="The response cache.")] = False,
+    all: Annotated[bool, Option(help="Every run, and the cache.")] = False,
+    cache: Annotated[bool, Option(help="The response cache.")] = False,
     storage: Storage = DEFAULT_FOLDER,
 ) -> None:
     """Remove stored runs. Exported files stay."""
@@ -172,17 +170,17 @@ def clean(
                 if not any(wanted in (run.id, run.name) for run in stored):
                     raise skitter.StorageError(f"there is no run {wanted!r}")
             for run in stored:
-                if everything or {run.id, run.name} & {*(runs or ())}:
+                if all or {run.id, run.name} & {*(runs or ())}:
                     await run.remove()
                     process.say(f"Removed {run.id}.")
             if backend.database.exists():
-                if everything or cache:
+                if all or cache:
                     await backend.cache.clear()
                 await backend.database.shrink()
         return 0
 
     with process.checking_usage():
-        if not (runs or everything or cache):
+        if not (runs or all or cache):
             raise ValueError("name the runs to remove, or give --all or --cache")
         backend = open_storage(storage)
     process.run(command)

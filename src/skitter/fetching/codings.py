@@ -4,7 +4,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any, Protocol
 
-# The same API as the standard library's, at twice the speed.
+# The same API as the standard library's, at twice the speed. isal is quicker still, but misreads
+# a gzip header that arrives in pieces.
 from zlib_ng import zlib_ng as zlib
 
 from skitter.errors import FetchError
