@@ -6,6 +6,7 @@ import os
 import re
 from base64 import b64encode
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from copy import copy
 from typing import Any, Protocol
 from urllib.parse import urlencode
@@ -37,6 +38,9 @@ class Identity(Protocol):
     @property
     def cookies(self) -> Any: ...
 
+    @property
+    def retired(self) -> bool: ...
+
 
 class Egress(Protocol):
     """Decides how traffic may leave."""
@@ -60,6 +64,10 @@ class Transfer(msgspec.Struct, kw_only=True):
     sink: Callable[[bytes], Awaitable[None]] | None = None
     #: For fetchers that follow redirects themselves: raises if the URL may not be visited.
     check_redirect: Callable[[str], Awaitable[None]] | None = None
+    #: True if a handler is waiting for this fetch, which must then not wait for any handler.
+    is_nested: bool = False
+    #: To be entered while waiting for what handlers hold, such as a tab.
+    stand_by: Callable[[], AbstractAsyncContextManager[None]] | None = None
 
 
 class Request(msgspec.Struct, omit_defaults=True):

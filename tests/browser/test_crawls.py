@@ -1,14 +1,17 @@
 """The browser under the engine and the command line."""
 
+import asyncio
 import json
 import subprocess
 import sys
+import threading
+import time
 
 import pytest
 
 import skitter
-from tests.browser.helpers import PROSE, alive, filled, processes_of, shell
-from tests.servers import Reply, html
+from tests.browser.helpers import PROSE, alive, filled, processes_of, shell, until
+from tests.servers import Reply, html, redirect
 
 pytestmark = pytest.mark.usefixtures("chromium")
 
@@ -79,3 +82,74 @@ async def test_leaving_a_stream_frees_its_tabs(serve):
             assert (await anext(results)).ok
         assert browser.stats()["busy_tabs"] == 0
         assert (await crawler.fetch_many([site.url()]))[0].ok
+
+
+@pytest.mark.parametrize("fetcher", ["Browser", "Adaptive"])
+@pytest.mark.parametrize("mode", ["never", "always"])
+async def test_handlers_that_hold_every_tab_can_send_within_the_hosts_limit(serve, fetcher, mode):
+    at_host, crowded = threading.Lock(), []
+
+    def answer(hit):
+        if at_host.acquire(blocking=False):
+            time.sleep(0.02)
+            at_host.release()
+        else:
+            crowded.append(hit.target)
+        return filled(hit.target)
+
+    site, router = serve({"/robots.txt": Reply(status=404), "*": answer}), skitter.Router()
+
+    @router.default
+    async def page(ctx):
+        await asyncio.sleep(0.3)  # Meanwhile the next page takes the host, and waits for a tab.
+        reply = await ctx.send(skitter.Request(site.url("/more"), render=skitter.Render(mode=mode)))
+        await ctx.push_data({"rendered": reply.rendered, "title": await ctx.browser_page.title()})
+
+    async with skitter.Browser(max_tabs=2) as browser, asyncio.timeout(60):
+        run = await skitter.Crawler(
+            router,
+            fetcher=browser if fetcher == "Browser" else skitter.Adaptive(browser=browser),
+            politeness=skitter.Politeness(max_per_host=1),
+        ).run([site.url(f"/{number}") for number in range(6)])
+    assert await run.dataset.values() == [{"rendered": mode == "always", "title": "App"}] * 6
+    assert not crowded
+
+
+async def test_a_redirect_that_may_not_be_followed_is_a_skip_as_over_http(serve):
+    elsewhere = serve({"/": html("Elsewhere")}, host="127.0.0.2")
+    site = serve(
+        {
+            "/robots.txt": Reply("User-agent: *\nDisallow: /private", type="text/plain"),
+            "/": html("Home", "/away", "/banned"),
+            "/away": redirect(elsewhere.url()),
+            "/banned": redirect("/private"),
+        }
+    )
+    router = skitter.Router()
+
+    @router.default
+    async def page(ctx):
+        await ctx.enqueue_links()
+
+    for fetcher in (skitter.Http(), skitter.Browser()):
+        async with fetcher:
+            run = await skitter.Crawler(router, fetcher=fetcher).run([site.url()], scope="path")
+        assert run.statistics.skips == {"redirected out of scope": 1, "robots.txt": 1}
+        assert (run.statistics.done, run.statistics.failed) == (1, 0)
+    assert not elsewhere.hits
+
+
+async def test_a_retired_session_leaves_no_context_behind(serve):
+    site, router, contexts = serve({"*": filled("page")}), skitter.Router(), []
+
+    @router.default
+    async def page(ctx):
+        contexts.append(ctx.browser_page.context)
+        ctx.session.retire()
+
+    async with skitter.Browser() as browser:
+        crawler = skitter.Crawler(router, fetcher=browser, max_concurrency=1)
+        await crawler.run([site.url(f"/{number}") for number in range(3)])
+        assert len(set(contexts)) == 3
+        await until(lambda: not contexts[0].browser.contexts, timeout=10)
+        assert browser.stats() == {"browsers": 1, "tabs": 0, "busy_tabs": 0}

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import ssl
+from datetime import datetime
 
 import pytest
 import trustme
@@ -80,6 +81,24 @@ async def test_an_error_status_is_returned_without_waiting_for_selectors(
     site = serve({"/": Reply(body, status, headers)})
     response = await get(browser, site.url(), render=Render(wait_for=".absent"))
     assert (response.status, response.headers["retry-after"]) == (status, "7")
+
+
+async def test_ca_file_adds_authorities_and_skips_no_check(chromium, serve, tmp_path):
+    def site_with(certificate):
+        context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+        certificate.configure_cert(context)
+        return serve({"/": filled("Trusted")}, tls=context).url()
+
+    ours, stranger = trustme.CA(), trustme.CA()
+    (tmp_path / "ca.pem").write_bytes(trustme.CA().cert_pem.bytes() + ours.cert_pem.bytes())
+    async with Browser(http=Http(ca_file=tmp_path / "ca.pem")) as browser:
+        assert "Trusted" in await shown(browser, site_with(ours.issue_cert("127.0.0.1")))
+        for bad in (
+            ours.issue_cert("another.test"),
+            ours.issue_cert("127.0.0.1", not_after=datetime(2020, 1, 1)),
+            stranger.issue_cert("127.0.0.1"),
+        ):
+            assert (await failure(browser, site_with(bad))).cause == "bad certificate"
 
 
 async def test_network_errors_name_their_cause(browser, serve):

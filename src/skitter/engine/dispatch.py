@@ -16,6 +16,7 @@ from skitter.engine.attempt import attempt
 from skitter.engine.job import Job
 from skitter.engine.lanes import Lanes
 from skitter.engine.settle import StalledError
+from skitter.engine.standby import Standby
 from skitter.errors import MemoryPressureError
 from skitter.politeness import ABANDONED, HostPace
 
@@ -34,6 +35,7 @@ class Dispatcher:
         self.system = governor if isinstance(governor, ConcurrencySystem) else None
         self.lanes = Lanes(engine.parts.politeness, self.wake, books_slots=True)
         self.side_lanes = Lanes(engine.parts.politeness, self.wake, books_slots=False)
+        self.standby = Standby(self.side_lanes)
         self.running: set[Job] = set()
         #: While any of these returns false, nothing starts but what running jobs wait for.
         self.conditions: list[Callable[[], object]] = []
@@ -111,6 +113,8 @@ class Dispatcher:
                 if lanes.is_occupied and (self._shares is None or now < self._shares.valid_until):
                     lanes.ring_alarms(now)
                     self._admit_from(lanes, now)
+                    if lanes is self.side_lanes:
+                        self.standby.lend(now, self._admit_from)
                     self._alarm.set(lanes.next_alarm)
             if is_tick:
                 self._engine.monitor.tick(now)  # What is still waiting now is really held up.

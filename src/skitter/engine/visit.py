@@ -85,6 +85,10 @@ class Visitor:
         egress = parts.egress_for(hop.url if job.is_trusted and not job.redirects else job.root)
         check = partial(self._check_target, job)
         transfer = Transfer(session=job.session, egress=egress, check_redirect=check)
+        if job.lanes.books_slots:
+            transfer.stand_by = partial(self._engine.dispatcher.standby.waiting, job)
+        else:
+            transfer.is_nested = True
         outgoing = replace(hop, transfer=transfer)
         if options is not DEFAULT_OPTIONS or self._plan.credentials:
             self._apply_options(job, outgoing)
@@ -249,11 +253,8 @@ class Visitor:
 
     async def _check_target(self, job: Job, url: str) -> None:
         """For a fetcher that follows redirects itself."""
-        try:
-            self._check_scope(job, url)
-            await self._engine.robots.check(url, job)
-        except Skip as skip:
-            raise FetchError(str(skip), cause=skip.reason, retryable=False) from None
+        self._check_scope(job, url)
+        await self._engine.robots.check(url, job)
 
     async def _arrive(self, job: Job, response: Response) -> None:
         """Deal with a page whose URL is not the one that was asked for."""

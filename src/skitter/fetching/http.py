@@ -79,6 +79,7 @@ class Http:
             self.headers |= http_headers.checked({"User-Agent": user_agent})
         #: The name that robots.txt is read for. It stays skitter's while impersonating.
         self.user_agent = self.headers.get("user-agent", USER_AGENT)
+        self.ca_file = None if ca_file is None else Path(ca_file).absolute()
         self._trusted = None if ca_file is None else _read_certificates(Path(ca_file))
         shape = (sorted(self.headers.items()), str(self._profile), max_bytes, str(ca_file))
         #: Differs between fetchers that could get different responses to one request.

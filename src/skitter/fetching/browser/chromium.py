@@ -8,7 +8,10 @@ recycling a browser frees its driver's memory too.
 import asyncio
 import logging
 import os
+import sys
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -88,6 +91,7 @@ class Chromium:
         self._user_agent = options.user_agent
         self._driver: Playwright | None = None
         self._process: psutil.Process | None = None
+        self._home: TemporaryDirectory[str] | None = None
         self._launched = asyncio.create_task(self._launch())
 
     @property
@@ -104,11 +108,17 @@ class Chromium:
     async def _launch(self) -> Browser:
         options = self._options
         executable = options.find_executable()
+        environment: dict[str, str | float | bool] = dict(os.environ)
+        if options.ca_file and sys.platform == "linux":
+            self._home = TemporaryDirectory(prefix="skitter-", ignore_cleanup_errors=True)
+            await _trust(options.ca_file, self._home.name)
+            environment["HOME"] = self._home.name
         self._driver = await async_playwright().start()
         try:
             browser = await self._driver.chromium.launch(
                 executable_path=executable,
                 args=[*self.kind.flags(), *options.args],
+                env=environment,
                 headless=options.headless,
                 # Chromium refuses to start its sandbox as root.
                 chromium_sandbox=not (hasattr(os, "geteuid") and os.geteuid() == 0),
@@ -175,7 +185,18 @@ class Chromium:
             with suppress(Exception):
                 async with asyncio.timeout(_CLOSE_TIMEOUT):
                     await self._driver.stop()
+        if self._home:
+            self._home.cleanup()
         self._process = None
+
+
+async def _trust(ca_file: Path, home: str) -> None:
+    """Chromium's flags can only make it skip its checks, those of names and dates too."""
+    script = Path(__file__).with_name("authorities.py")
+    child = await asyncio.create_subprocess_exec(sys.executable, "-I", script, ca_file, home)
+    if await child.wait():
+        message = "the browser cannot take the certificates of ca_file"
+        raise FetchError(message, cause="browser launch", retryable=False)
 
 
 def _proxy_settings(proxy: str | None) -> ProxySettings:

@@ -33,8 +33,8 @@ _MEMORY_PER_TAB = 256 * 2**20
 class Browser:
     """Fetches pages with Chromium, and everything that is not a page over HTTP.
 
-    No browser starts until a page needs one. The deadline, size cap, user agent and default
-    headers are those of `http`.
+    No browser starts until a page needs one. The deadline, size cap, user agent, default
+    headers and further certificates are those of `http`.
     """
 
     def __init__(
@@ -85,6 +85,7 @@ class Browser:
             headless=headless,
             user_agent=headers.pop("user-agent", None),
             headers=headers,
+            ca_file=self.http.ca_file,
             timeout=self.http.timeout,
             max_bytes=self.http.max_bytes,
             viewport=(width, height),
@@ -160,7 +161,7 @@ class Browser:
             proxy = await transfer.egress.proxy_for(None, proxy)
         proxy = proxy or self._environment.for_url(request.url)
         assets = self._options.load_assets or bool(render and (render.screenshot or render.pdf))
-        lease = await pool.acquire(transfer.session, proxy, assets)
+        lease = await pool.acquire(transfer, proxy, assets)
         assert lease.tab is not None
         visit = Visit(lease.tab, request, fetched, self._options)
         try:

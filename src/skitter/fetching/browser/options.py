@@ -3,6 +3,7 @@
 import os
 import shutil
 from collections.abc import Awaitable, Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -28,6 +29,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     #: None for that of an ordinary Chrome.
     user_agent: str | None
     headers: dict[str, str]
+    ca_file: Path | None
     timeout: float
     max_bytes: int
     viewport: tuple[int, int]

@@ -8,8 +8,10 @@ import asyncio
 import gc
 import logging
 from collections.abc import Coroutine
+from contextlib import AsyncExitStack, nullcontext
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import psutil
 
@@ -19,10 +21,12 @@ from skitter.fetching.browser.failures import crashed
 from skitter.fetching.browser.options import NO_BROWSER, Options
 from skitter.fetching.browser.profile import Belongings, Profile
 from skitter.fetching.browser.tab import Tab
-from skitter.request import Identity
+from skitter.request import Identity, Transfer
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
+#: A session and its proxy.
+_Key = tuple[Identity | None, str | None]
 
 _OPEN_TIMEOUT = 30
 _RESET_TIMEOUT = 5
@@ -30,7 +34,6 @@ _CLOSE_TIMEOUT = 10
 _UPKEEP_INTERVAL = 2
 # Playwright keeps a record of every request until its tab closes.
 _MAX_PAGES_PER_TAB = 100
-_MAX_SESSIONS = 1000
 _MACHINE_FULL = 90
 # Recycling a browser that has only just started would free nothing.
 _MIN_PAGES_TO_RELIEVE = 20
@@ -39,6 +42,7 @@ _MIN_PAGES_TO_RELIEVE = 20
 @dataclass(eq=False)
 class Lease:
     profile: Profile
+    slots: asyncio.Semaphore
     tab: Tab | None = None
     ending: "asyncio.Task[None] | None" = None
 
@@ -47,11 +51,16 @@ class Pool:
     def __init__(self, options: Options) -> None:
         self._options = options
         self._slots = asyncio.Semaphore(options.max_tabs)
+        #: For what handlers fetch, since they may be holding all the other tabs.
+        self._nested_slots = asyncio.Semaphore(options.max_tabs)
         self._browsers: list[Chromium] = []
         self._current: dict[Kind, Chromium] = {}
-        #: By session and proxy, least recently used first.
-        self._profiles: dict[tuple[str | None, str | None], Profile] = {}
-        self._belongings: dict[str | None, Belongings] = {}
+        #: Least recently used first.
+        self._profiles: dict[_Key, Profile] = {}
+        self._belongings: WeakKeyDictionary[Identity, Belongings] = WeakKeyDictionary()
+        self._sessionless = Belongings()
+        #: The session of each request that waits for a tab.
+        self._waiting: list[Identity | None] = []
         self._leases: set[Lease] = set()
         self._tasks: set[asyncio.Task[Any]] = set()
         self._upkeep: asyncio.Task[None] | None = None
@@ -66,13 +75,21 @@ class Pool:
             "busy_tabs": busy,
         }
 
-    async def acquire(self, session: Identity | None, proxy: str | None, assets: bool) -> Lease:
+    async def acquire(self, transfer: Transfer, proxy: str | None, assets: bool) -> Lease:
         """Wait for a tab. Each lease must be given to `release`."""
-        await self._slots.acquire()
-        if self._closed or self._no_browser:
-            self._slots.release()
-            raise _copy(self._no_browser) if self._no_browser else crashed()
-        lease = Lease(self._profile_for(session, proxy, assets))
+        slots = self._nested_slots if transfer.is_nested else self._slots
+        stand_by = (slots.locked() and transfer.stand_by) or nullcontext
+        async with AsyncExitStack() as on_failure:
+            self._waiting.append(transfer.session)
+            try:
+                async with stand_by():
+                    await on_failure.enter_async_context(slots)
+            finally:
+                self._waiting.remove(transfer.session)
+            if self._closed or self._no_browser:
+                raise _copy(self._no_browser) if self._no_browser else crashed()
+            on_failure.pop_all()
+        lease = Lease(self._profile_for(transfer.session, proxy, assets), slots)
         self._leases.add(lease)
         self._count(lease.profile, 1)
         lease.profile.chromium.pages += 1
@@ -112,8 +129,9 @@ class Pool:
             raise
 
     async def close_session(self, session_id: str) -> None:
-        self._belongings.pop(session_id, None)
-        keys = [key for key in self._profiles if key[0] == session_id]
+        for session in [each for each in self._belongings if each.id == session_id]:
+            del self._belongings[session]
+        keys = [key for key in self._profiles if key[0] and key[0].id == session_id]
         await asyncio.shield(asyncio.gather(*filter(None, map(self._retire_profile, keys))))
 
     async def close(self) -> None:
@@ -137,20 +155,14 @@ class Pool:
         profile.last_used = profile.chromium.last_used = asyncio.get_running_loop().time()
 
     def _profile_for(self, session: Identity | None, proxy: str | None, assets: bool) -> Profile:
-        session_id = session.id if session else None
-        belongings = self._belongings.pop(session_id, None) or Belongings()
-        self._belongings[session_id] = belongings
-        if len(self._belongings) > _MAX_SESSIONS:
-            del self._belongings[next(iter(self._belongings))]
+        belongings = (
+            self._belongings.setdefault(session, Belongings()) if session else self._sessionless
+        )
         belongings.assets |= assets
         browser = self._browser_for(Kind.of(belongings.assets, proxy))
-        key = (session_id, proxy)
-        old = self._profiles.get(key)
-        if old and (old.retired or old.chromium is not browser or old.session is not session):
+        key = (session, proxy)
+        if (old := self._profiles.get(key)) and (old.retired or old.chromium is not browser):
             self._retire_profile(key)
-            if old.session is not session:  # another session with the same id
-                belongings = self._belongings[session_id] = Belongings()
-                belongings.assets = browser.kind.assets
         profile = self._profiles.pop(key, None) or Profile(browser, session, proxy, belongings)
         self._profiles[key] = profile
         return profile
@@ -176,12 +188,20 @@ class Pool:
 
     def _trim(self) -> None:
         """Close the spare tabs and idle contexts that are over the cap, oldest first."""
+        self._close_unwanted()
         excess = self.stats()["tabs"] - self._options.max_tabs
         for key, profile in list(self._profiles.items()):
             while excess > 0 and profile.spare:
                 self._spawn(self._tidy(profile.chromium, profile.spare.pop(0).close()))
                 excess -= 1
             if not profile.busy and len(self._profiles) > 2 * self._options.max_tabs:
+                self._retire_profile(key)
+
+    def _close_unwanted(self) -> None:
+        """A retired session's context goes once the requests that it was given are done."""
+        for key, profile in list(self._profiles.items()):
+            session = profile.session
+            if session and session.retired and not profile.busy and session not in self._waiting:
                 self._retire_profile(key)
 
     async def _open(self, lease: Lease) -> None:
@@ -227,10 +247,11 @@ class Pool:
         finally:
             self._leases.remove(lease)
             self._count(profile, -1)
-            self._slots.release()
+            lease.slots.release()
             self._close_drained()
         if profile.retired and not profile.busy:
             await self._tidy(profile.chromium, profile.close())
+        self._close_unwanted()
 
     async def _reset(self, profile: Profile, tab: Tab) -> None:
         tab.watcher = None
@@ -255,7 +276,7 @@ class Pool:
             log.debug("The browser has gone", exc_info=True)
             browser.notice_death()
 
-    def _retire_profile(self, key: tuple[str | None, str | None]) -> "asyncio.Task[None] | None":
+    def _retire_profile(self, key: _Key) -> "asyncio.Task[None] | None":
         profile = self._profiles.pop(key)
         profile.retired = True
         for tab in profile.spare:
@@ -296,6 +317,7 @@ class Pool:
             for key, profile in list(self._profiles.items()):
                 if not profile.busy and profile.last_used <= long_ago:
                     self._retire_profile(key)
+            self._close_unwanted()
             self._close_drained()
         self._upkeep = None
         self._no_browser = None  # one may have been installed since
