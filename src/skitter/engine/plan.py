@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 class FetchOptions:
     """How to fetch and read the URLs that `match` accepts; without `match`, all URLs.
 
-    `headers` go only to the origin of the start URL, never to another that a link or a redirect
-    leads to. A request's own fields outrank these.
+    `headers` that may be credentials go only to the origin of the start URL, never to another that
+    a link or a redirect leads to. A request's own fields outrank these.
     """
 
     match: Pattern | None = None

@@ -3,6 +3,7 @@
 import math
 import time
 from collections import OrderedDict
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -100,10 +101,25 @@ class Visitor:
         outgoing.timeout = outgoing.timeout or options.timeout
         outgoing.max_bytes = outgoing.max_bytes or options.max_bytes
         outgoing.render = outgoing.render or options.render
-        if options.headers and _may_share_secrets(job.root, outgoing.url):
-            outgoing.headers = {**options.headers, **(outgoing.headers or {})}
+        if options.headers:
+            headers = self._headers_for(job, job.root, outgoing.url, options.headers)
+            outgoing.headers = {**headers, **(outgoing.headers or {})}
         if (credentials := self._plan.credentials.get(origin)) is not None:
             outgoing.headers = {"authorization": credentials, **(outgoing.headers or {})}
+
+    def _headers_for(
+        self, job: Job, source: str, target: str, headers: Mapping[str, str]
+    ) -> Mapping[str, str]:
+        """Those of the headers given for `source` that `target` may see."""
+        if _may_share_secrets(source, target):
+            return headers
+        withheld = [name for name in headers if name not in _HARMLESS_HEADERS]
+        if withheld and job.lease is not None and job.request.root is None:
+            self._engine.notify(
+                f"{urls.origin(source)} redirects to {urls.origin(target)}, which is not sent "
+                f"{', '.join(withheld)}. Start from there if it should be."
+            )
+        return {name: value for name, value in headers.items() if name not in withheld}
 
     async def _look_up(self, job: Job, outgoing: Request) -> Response | None:
         parts, options = self._parts, job.options
@@ -236,12 +252,10 @@ class Visitor:
         if (status == 303 and hop.method != "HEAD") or (status < 303 and hop.method == "POST"):
             following.method, following.payload = "GET", None
         if hop.headers:
-            stays = _may_share_secrets(hop.url, target)
             following.headers = {
                 name: value
-                for name, value in hop.headers.items()
-                if (stays or name in _HARMLESS_HEADERS)
-                and (following.payload is not None or not name.startswith("content-"))
+                for name, value in self._headers_for(job, hop.url, target, hop.headers).items()
+                if following.payload is not None or not name.startswith("content-")
             }
         job.cached, job.asks_cache = None, self.uses_cache(job)
 
