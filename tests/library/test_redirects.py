@@ -4,8 +4,8 @@ import pytest
 
 import skitter
 from skitter import Crawler
-from tests.crawls import following, in_turn, page_hits, slow, titles
-from tests.servers import html, redirect
+from tests.crawls import QUICK, following, in_turn, page_hits, slow, titles
+from tests.servers import Reply, html, redirect
 from tests.storage.minimal_backend import MinimalStorage
 
 backends = pytest.mark.parametrize("backend", [skitter.MemoryStorage, MinimalStorage])
@@ -94,3 +94,35 @@ async def test_a_new_link_to_a_redirects_target_brings_it_nearer(serve):
     site.routes["/"] = html("start", "/a", "/new")
     run = await crawler.run(site.url(), recrawl=True, max_depth=2)
     assert await titles(run) == ["a", "leaf", "new", "start"]
+
+
+async def test_only_harmless_headers_follow_a_start_url_to_another_origin(serve):
+    other = serve({"/": html("other")}, host="127.0.0.2")
+    site = serve({"/": redirect(other.url())})
+    options = skitter.FetchOptions(headers={"Cookie": "a=b", "Accept-Language": "de"})
+    run = await Crawler(following()).run(site.url(), options=options, scope="all")
+    headers = other.hits[-1].headers
+    assert (headers["Cookie"], headers["Accept-Language"]) == (None, "de")
+    [notice] = run.notices
+    assert f"{other.port}, which is not sent cookie" in notice
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "hits"),
+    [
+        ("headers", {"X-Try": "2"}, ["POST /form", "GET /done", "POST /form", "GET /done"]),
+        ("url", "/done", ["POST /form", "GET /done", "POST /done"]),
+        ("timeout", 5, ["POST /form", "GET /done", "GET /done"]),
+        ("url", "mailto:x", ["POST /form", "GET /done", "GET /done"]),
+    ],
+)
+async def test_an_error_handlers_edits_count_after_a_redirect(serve, field, value, hits):
+    site = serve({"/form": redirect("/done", 303), "/done": in_turn(Reply(status=500), html("ok"))})
+
+    async def edit(ctx, error):
+        setattr(ctx.request, field, value)
+
+    crawler = Crawler(following(), retry=QUICK, error_handler=edit)
+    run = await crawler.run(skitter.Request.post(site.url("/form"), form={"a": "b"}))
+    assert await titles(run) == ["ok"]
+    assert [f"{hit.method} {hit.target}" for hit in site.hits[1:]] == hits

@@ -4,6 +4,8 @@ import asyncio
 import math
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
+
 from skitter.content import ContentOptions
 from skitter.engine.plan import FetchOptions
 from skitter.errors import RequestError
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from skitter.engine.lanes import Lanes
 
 DEFAULT_OPTIONS = FetchOptions()
+_SENT = ("url", "method", "payload", "headers")
 
 
 class Job:
@@ -83,6 +86,19 @@ class Job:
     def settlement(self, state: State) -> Settlement:
         """An errand's settlement is never committed."""
         return Settlement(self.lease or Lease(0, self.request), state)
+
+    def take_edits(self, before: Request) -> None:
+        """Go on with the request as a handler has changed it. A bad change raises and is undone."""
+        request, hop, edited = self.request, self.hop, before
+        try:
+            edited = replace(request.checked(before.url), unique_key=before.unique_key)
+        finally:
+            for name in request.__struct_fields__:
+                setattr(request, name, getattr(edited, name))
+        if any(getattr(request, name) != getattr(before, name) for name in _SENT):
+            self.hop, self.redirects, self.detours, self.cached = request, 0, (), None
+        elif hop is not request:  # A form that has led on is not sent again.
+            self.hop = replace(request, **{name: getattr(hop, name) for name in _SENT})
 
     def extend(self, seconds: float) -> None:
         self.deadline += seconds
