@@ -109,7 +109,7 @@ def test_links_to_other_origins_are_skipped_once_each():
     skips, root = [], "http://h/"
     scope = Scope("host", Filters())
     finder = LinkFinder(
-        scope, None, {}, lambda url, reason: skips.append(url), pytest.fail, skims=True
+        scope, None, {}, lambda url, reason: skips.append(url), pytest.fail, reports_skips=True
     )
     for paths in ("ab", "bc", "ac"):
         markup = "".join(f'<a href="http://o/{path}#x">x</a>' for path in paths)
@@ -121,7 +121,7 @@ def test_links_to_other_origins_are_skipped_once_each():
 @given(st.lists(bases, min_size=3, max_size=5), st.lists(hrefs, min_size=10, max_size=20))
 def test_remembering_links_changes_no_result(pages, links):
     finder = LinkFinder(
-        Scope("all", Filters()), None, {}, lambda url, reason: None, pytest.fail, skims=True
+        Scope("all", Filters()), None, {}, lambda url, reason: None, pytest.fail, reports_skips=True
     )
     markup = "".join(f'<a href="{href}">x</a>' for href in links)
     for base in pages:

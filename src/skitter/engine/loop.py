@@ -47,7 +47,7 @@ class Engine:
         self.frontier = Frontier(ledger, parts.politeness.max_per_host, self._new_job, self._recall)
         self.links = LinkFinder(
             *(plan.scope, plan.max_depth, self.frontier.seen, self.skip, self.notify),
-            skims=plan.on_skip is None,
+            reports_skips=plan.on_skip is not None,
         )
         self.dispatcher = Dispatcher(self)
         self.visitor = Visitor(self)

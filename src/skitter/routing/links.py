@@ -60,13 +60,13 @@ class LinkFinder:
         skip: Callable[[str, str], None],
         notify: Callable[[str], None],
         *,
-        skims: bool,
+        reports_skips: bool,
     ) -> None:
         """`seen` has the depth of each unique key that is known to be queued.
 
-        With `skims`, `skip` can also hear of what only looks like a link, as in a comment.
+        Unless it `reports_skips` one by one, it does no work just to tell `skip` the exact links.
         """
-        self._skims = skims
+        self._reports_skips = reports_skips
         self._skim_credit: float = _SKIM_MARGIN
         self._notify = notify
         self.scope = scope
@@ -105,11 +105,13 @@ class LinkFinder:
         only_new: bool = True,
     ) -> Iterator[Request]:
         """A request for each of the page's links that passes every condition."""
+        if self.max_depth == 0 and not self._reports_skips:
+            return iter(())
         rules = rules or self.rules(root, parent.url, None)
         if parent.root is None and rules.area_of(page.url) != rules.area:
             self.report_departure(parent.url, page.url)
         depth = parent.depth + 1
-        if selector is None and only_new and self._skims and self._adds_nothing(page, depth, rules):
+        if selector is None and only_new and self._adds_nothing(page, depth, rules):
             return iter(())
         hrefs = urls.distinct_targets(page.hrefs(selector))
         found = self._resolve(hrefs, page.base_url, page.encoding, rules)
@@ -117,7 +119,7 @@ class LinkFinder:
 
     def _adds_nothing(self, page: Page, depth: int, rules: Rules) -> bool:
         """Most pages lead only to known ones, which a skim can show without their being parsed."""
-        if self._skim_credit < 0:
+        if self._reports_skips or self._skim_credit < 0:
             self._skim_credit += _SKIM_REPAYMENT
             return False
         self._skim_credit = min(self._skim_credit + _SKIM_GAIN - _SKIM_COST, _SKIM_MARGIN)
