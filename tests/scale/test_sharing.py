@@ -239,3 +239,14 @@ def test_shares_never_add_up_to_more_than_the_limit_and_end_up_whole(limit, gap,
         ask(holder, 100)
     assert sum(granted) == limit
     assert gap or max(granted) - min(granted) <= 1
+
+
+@pytest.mark.parametrize("robots", [Reply("User-agent: *\nDisallow: /7$"), Reply(status=404)])
+async def test_robots_is_fetched_by_one_worker_and_obeyed_by_all(serve, place, robots):
+    site = serve(slow_tree(100) | {"/robots.txt": robots})
+    [run, *_] = await together(three(place), site.url("/0"))
+    assert len({item["by"] for item in await run.dataset.values()}) > 1
+    assert site.targets.count("/robots.txt") == 1
+    assert ("/7" in site.targets) == (robots.status == 404)
+    await together(three(place), site.url("/0"))
+    assert site.targets.count("/robots.txt") == 2

@@ -41,6 +41,8 @@ class RobotsDesk(Consumer):
         self._fetching: dict[tuple[str, bool], Job] = {}
         self._own_waiters: Counter[tuple[str, bool]] = Counter()
         self._failures: dict[str, tuple[RequestError, float]] = {}
+        #: Told each file that this run has fetched: the origin, the final URL and the body.
+        self.on_fetched: Callable[[str, str, bytes], None] | None = None
 
     def clears(self, job: Job, now: float) -> bool:
         """Whether the job may be fetched. If not, `hold` must be given it."""
@@ -119,22 +121,28 @@ class RobotsDesk(Consumer):
             outgoing.headers = None  # One caller's headers must not shape the rules for all.
 
     async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
-        agent = self._politeness.robots_agent
-        self._learn(job, RobotsRules.from_response(200, response.body, agent, response.url))
+        self._fetched(job, response.url, response.body)
 
     async def fail(self, job: Job, error: RequestError, settlement: Settlement) -> None:
         is_missing = 300 <= (error.status or 0) < 500 and error.status not in (408, 429)
         if is_missing or error.cause in _AS_IF_MISSING:
-            self._learn(job, RobotsRules())
+            self._fetched(job, job.request.url, b"")
             return
         self._remember_failure(job.note[0], error)
         # A refusal by the guard holds for this run alone: another may be trusted to go there.
         self._release(job.note, error if error.retryable else None)
 
-    def _learn(self, job: Job, rules: RobotsRules) -> None:
-        self._politeness.remember_robots(job.note[0], rules, time.monotonic())
+    def learn(self, origin: str, url: str, body: bytes, fetched_at: float) -> None:
+        """Take in an origin's file, which was found at `url`."""
+        rules = RobotsRules.from_response(200, body, self._politeness.robots_agent, url)
+        self._politeness.remember_robots(origin, rules, fetched_at)
         if (shares := self._engine.parts.shares) is not None:
-            shares.review(urls.host_and_port(job.request.url))
+            shares.review(urls.host_and_port(f"{origin}/"))
+
+    def _fetched(self, job: Job, url: str, body: bytes) -> None:
+        self.learn(job.note[0], url, body, time.monotonic())
+        if self.on_fetched is not None:
+            self.on_fetched(job.note[0], url, body)
         self._release(job.note, None)
 
     def _release(self, key: tuple[str, bool], error: RequestError | None) -> None:

@@ -17,21 +17,38 @@ from skitter.storage.sql.requests import stored_key
 
 logger = logging.getLogger("skitter")
 
-#: Begins the key of a note that names a folder. The other notes are cookies.
-_ROOT = b";"
+#: These begin the keys of notes that hold a folder and a robots.txt. The other notes are cookies.
+_ROOT, _ROBOTS = b";", b"/"
+#: Only the latest notes are kept, and the robots.txt of a broad crawl must not push out a login.
+_ROBOTS_BYTES, _LEAST_ROBOTS_BYTES = 8 << 20, 8 << 10
 
 
 class SharedHandlers(Handlers):
     #: Each cookie as the other workers know it, by domain, path and name.
     _cookies: dict[bytes, bytes]
     _has_warned = False
+    _robots_bytes = 0
 
     async def restore(self) -> None:
         ledger = self.engine.frontier.ledger
         assert isinstance(ledger, SqlLedger)
         self.key_suffix = f":{ledger.seat}" if ledger.seat else ""
         self._cookies = {}
+        self.engine.robots.on_fetched = self._pass_on_robots
         await super().restore()
+
+    def _pass_on_robots(self, origin: str, url: str, body: bytes) -> None:
+        """The file is committed no later than the links of its origin's first page."""
+        if self._robots_bytes + len(body) < _ROBOTS_BYTES:
+            self._robots_bytes += max(len(body), _LEAST_ROBOTS_BYTES)
+            note = msgspec.msgpack.encode((origin, url, body, time.time()))
+            self.engine.frontier.batch.notes[_ROBOTS + stored_key(origin)] = note
+
+    def _take_robots(self, note: bytes) -> None:
+        origin, url, body, fetched_at = msgspec.msgpack.decode(note)
+        self._robots_bytes += max(len(body), _LEAST_ROBOTS_BYTES)
+        age = max(0, time.time() - fetched_at)
+        self.engine.robots.learn(origin, url, body, time.monotonic() - age)
 
     def use_state(self, default: Mapping[str, Any] | None) -> dict[str, Any]:
         if self.key_suffix and not self._has_warned:
@@ -60,6 +77,8 @@ class SharedHandlers(Handlers):
         for key, note in receipt.notes.items():
             if key.startswith(_ROOT):
                 self.engine.plan.scope.add_root(note.decode())
+            elif key.startswith(_ROBOTS):
+                self._take_robots(note)
             else:
                 cookies[key] = msgspec.json.decode(note)
         if cookies and (jar := self._jar()) is not None:
