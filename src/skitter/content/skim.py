@@ -19,7 +19,7 @@ _SPACE = r"\t\n\f\r "
 _VALUE = rf"""[{_SPACE}]*+=[{_SPACE}]*+(?:"[^"<]*+"|'[^'<]*+'|[^{_SPACE}<>"']++)"""
 _ATTRIBUTES = rf"""(?:[{_SPACE}/]*+[^{_SPACE}/<>="']++(?:{_VALUE})?+)*+[{_SPACE}/]*+>"""
 _UP_TO_HREF = r' (?:href=|class="[^"<]*+" href=|(?:[a-gi-z][a-z-]*+="[^"<]*+" )++href=)(?=")'
-_PLAIN_HREF = r""""[ !$%'-;=-~]*+["#]"""
+_PLAIN_HREF = r""""[ !$%'-;=?-~]*+(?:#|(?="))"""
 _NO_REFRESH = r'(?: (?:(?!http-equiv)[a-z-]++="|http-equiv="[cx])[^"<]*+")++ ?/?>'
 # The names less their first letter, whose test turns most other tags away at little cost.
 _NAME = rf"(?i:(?<=a)(?:rea)?|f?rame|eta(?!{_NO_REFRESH}))(?=[{_SPACE}/])"
@@ -59,9 +59,9 @@ def possible_hrefs(body: bytes, head: Head) -> list[str] | None:
     found = dict.fromkeys(_TARGETS.findall(body))
     if b"" in found:
         return None
-    hrefs = [text[1:].decode().removesuffix('"') for text in found if text[:1] == b'"']
-    if len(hrefs) == len(found):
-        return hrefs
+    if b">" not in (joined := b"".join(found)):
+        return joined.decode().split('"')[1:]
+    hrefs = [text[1:].decode() for text in found if text[:1] == b'"']
     tags = b"".join([b"<p" + text for text in found if text[:1] != b'"'])
     tree = parse(tags, head.encoding or "windows-1252")
     if tree.select_one('[http-equiv="refresh" i]') is not None:

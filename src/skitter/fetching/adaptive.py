@@ -1,6 +1,7 @@
 """Fetching over HTTP, with a browser only for the pages that need one."""
 
 import re
+from functools import lru_cache
 from typing import Self
 
 from skitter.errors import FetchError
@@ -121,4 +122,9 @@ def _family(url: str) -> str:
     """The URL's folder, with numbered segments alike: /shop/12/a and /shop/34/b/ are one family."""
     path_start = url.index("/", 8)
     folder = url[path_start:].partition("?")[0].rstrip("/").rpartition("/")[0]
-    return url[:path_start] + _NUMBERED_SEGMENT.sub("/#", folder)
+    return url[:path_start] + _without_numbers(folder)
+
+
+@lru_cache(256)
+def _without_numbers(folder: str) -> str:
+    return _NUMBERED_SEGMENT.sub("/#", folder)

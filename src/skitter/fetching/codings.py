@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, Protocol
 
 # The same API as the standard library's, at twice the speed. isal is quicker still, but misreads
@@ -147,19 +148,22 @@ _CODINGS: dict[str, type[_Coding]] = {
 }
 
 
+@lru_cache(16)
+def _codings_in(content_encoding: str) -> list[type[_Coding]]:
+    """Outermost first. Like a browser, pass over names such as "utf-8" that servers put here."""
+    names = [name.strip() for name in content_encoding.lower().split(",")]
+    known = [_CODINGS[name] for name in reversed(names) if name in _CODINGS]
+    if len(known) > _MOST_CODINGS:
+        raise _damaged(f"body is compressed more than {_MOST_CODINGS} times")
+    return known
+
+
 class Decoder:
     """Decodes one body. The limit holds for the input, the output and every layer between."""
 
     def __init__(self, content_encoding: str | None, limit: int) -> None:
         self._limit = limit
-        self._layers: list[_Coding] = []
-        if content_encoding:
-            # Like a browser, pass over names such as "utf-8" and "none" that servers put here.
-            names = [name.strip() for name in content_encoding.lower().split(",")]
-            known = [_CODINGS[name] for name in reversed(names) if name in _CODINGS]
-            if len(known) > _MOST_CODINGS:
-                raise _damaged(f"body is compressed more than {_MOST_CODINGS} times")
-            self._layers = [coding() for coding in known]
+        self._layers = [coding() for coding in _codings_in(content_encoding or "")]
         self._extra_pieces = 0
         self._sizes = [0] * (len(self._layers) + 1)
 

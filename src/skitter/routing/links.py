@@ -149,32 +149,36 @@ class LinkFinder:
         path = base.partition("?")[0].partition("#")[0]
         site = self._memory(path[: path.find("/", 8)])
         folder = self._memory(path[: path.rfind("/") + 1])
-        found = []
-        for href in hrefs:
-            if (link := folder.get(href) or site.get(href)) is None:
-                # Links that leave a site seldom repeat, but their origins do.
-                if href[: href.find("/", 8) + 1] in rules.foreign:
-                    if (href := href.removesuffix("#")) not in rules.rejected:
-                        rules.rejected.add(href)
-                        self._remembered += 1
-                        self.skip(href, OUT_OF_SCOPE)
-                    continue
-                if url := urls.resolve(base, href, encoding):
-                    link = (url, urls.unique_key(url))
-                else:
-                    link = _UNUSABLE
-                    self.skip(href, "not a web link")
-                self._remembered += 1
-                if url and "?" in href and not href.isascii():
-                    pass  # It depends on the page's encoding.
-                elif href.startswith(_FROM_ORIGIN) or not url:
-                    site[href] = link
-                elif (href[:1].isalnum() or href[:1] in (".", "_")) and ":" not in href:
-                    # Any other, such as "?page=2" or "http:", can depend on more than the folder.
-                    folder[href] = link
-            if link is not _UNUSABLE:
-                found.append(link)
-        return found
+
+        def learn(href: str) -> tuple[str, str]:
+            # Links that leave a site seldom repeat, but their origins do.
+            if href[: href.find("/", 8) + 1] in rules.foreign:
+                if (href := href.removesuffix("#")) not in rules.rejected:
+                    rules.rejected.add(href)
+                    self._remembered += 1
+                    self.skip(href, OUT_OF_SCOPE)
+                return _UNUSABLE
+            self._remembered += 1
+            if not (url := urls.resolve(base, href, encoding)):
+                self.skip(href, "not a web link")
+                site[href] = _UNUSABLE
+                return _UNUSABLE
+            link = (url, urls.unique_key(url))
+            if "?" in href and not href.isascii():
+                return link  # It depends on the page's encoding.
+            if href.startswith(_FROM_ORIGIN):
+                site[href] = link
+            elif (href[:1].isalnum() or href[:1] in (".", "_")) and ":" not in href:
+                # Any other, such as "?page=2" or "http:", can depend on more than the folder.
+                folder[href] = link
+            return link
+
+        in_folder, in_site = folder.get, site.get
+        return [
+            link
+            for href in hrefs
+            if (link := in_folder(href) or in_site(href) or learn(href)) is not _UNUSABLE
+        ]
 
     def _memory(self, prefix: str) -> dict[str, tuple[str, str]]:
         if (memory := self._resolved.get(prefix)) is None:
