@@ -1,11 +1,15 @@
 """Single pages and maps."""
 
+import gc
 import ssl
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import trustme
 
+from skitter.errors import StorageError
+from skitter.response import Response
+from skitter.storage.sql.cache import SqlCache
 from tests.browser.helpers import filled
 from tests.servers import Reply, html, redirect
 from tests.service.support import numbered, sitemap, text, until
@@ -120,6 +124,49 @@ def test_a_deadline_ends_the_fetch(service, serve, door):
     reply = service.ann.scrape(serve({"/": door}).url(), timeout=300)
     assert (reply.status_code, reply.json()["code"]) == (408, "TIMEOUT")
     assert service.service.commons.budget.current_concurrency == 0
+
+
+def test_one_scrape_ends_without_harm_to_the_callers_others(service, serve, door):
+    site = serve({"/slow": door, "/": html("Quick")})
+    with ThreadPoolExecutor() as pool:
+        patient = pool.submit(service.ann.document, site.url("/slow"))
+        assert service.ann.scrape(site.url("/slow"), timeout=100).status_code == 408
+        assert service.ann.document(site.url())["metadata"]["title"] == "Quick"
+        until(lambda: service.operator.figures()["running"] == 1)
+        door.open()
+    assert patient.result()["metadata"]["title"] == "Late"
+
+
+def test_a_site_that_was_down_is_soon_tried_again(ann, serve):
+    site = serve({"/robots.txt": Reply(status=500), "/": html("Back")})
+    assert ann.scrape(site.url()).status_code == 424
+    del site.routes["/robots.txt"]
+    until(lambda: ann.scrape(site.url()).status_code == 200)
+
+
+def test_a_scrape_frees_its_page_without_the_collector(ann, site):
+    def pages():
+        return sum(isinstance(each, Response) for each in gc.get_objects())
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = pages()
+        for _ in range(20):
+            ann.document(site.url("/about"))
+        assert pages() - before < 5
+    finally:
+        gc.enable()
+
+
+def test_a_storage_that_fails_is_a_503_and_then_forgotten(service, site, monkeypatch):
+    async def fail(*_):
+        raise StorageError("away")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SqlCache, "get", fail)
+        assert service.ann.scrape(site.url()).json()["code"] == "STORAGE_UNAVAILABLE"
+    assert service.ann.scrape(site.url()).status_code == 200
 
 
 def test_a_pause_past_the_deadline_is_not_waited_for(ann, serve):

@@ -287,6 +287,8 @@ class Engine:
                 dispatcher.abandon(job)
 
     def settle(self, job: Job, settlement: Settlement) -> None:
+        if settlement.state is not State.LEASED:
+            job.cached = None  # It leads back to the job, and such a cycle would keep the page.
         if job.lease is not None:
             self.frontier.settle(job, settlement)
         elif settlement.state is not State.LEASED:

@@ -2,16 +2,13 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from skitter import urls
+from skitter.content import Page
 from skitter.content.bm25 import Query
-from skitter.crawler import Result
 from skitter.crawler.running import RunOptions
-from skitter.engine.settle import Retry
 from skitter.errors import RequestError
 from skitter.routing.context import Context
 from skitter.routing.router import Router
@@ -24,12 +21,10 @@ from skitter.service.documents import document_of
 from skitter.service.orders import Bounds, PageOrder, page_limit, timeout_of
 from skitter.service.refusals import Refusal, bad_field, page_failed
 from skitter.service.replies import Link, Mapped
+from skitter.service.scraper import QUICK_RETRY, Scraper
 from skitter.service.settings import Limits
 from skitter.storage.sql.backend import MemoryStorage
 
-#: Someone is waiting, so a dead site is reported within a second or so.
-_RETRY = Retry(max_retries=2, backoff=0.25)
-_PAUSE_CHECK_SECONDS = 0.5
 _MAP_LINKS, _MAP_SECONDS = 5000, 20.0
 _CRAWL_QUEUE, _CRAWL_SECONDS = 10_000, 50.0
 _LONGEST_LABEL = 500
@@ -37,12 +32,13 @@ _WORDS_IN_A_LINK = 20
 
 
 class Calls:
-    def __init__(self, commons: Commons, artifacts: Artifacts, limits: Limits) -> None:
+    def __init__(
+        self, commons: Commons, scraper: Scraper, artifacts: Artifacts, limits: Limits
+    ) -> None:
         self._commons = commons
+        self._scraper = scraper
         self._artifacts = artifacts
         self._limits = limits
-        self._scraper = commons.crawler(retry=_RETRY)
-        commons.watched.add(self._scraper)
 
     async def scrape(self, caller: Caller, body: wire.Scrape, base_url: str = "") -> dict[str, Any]:
         order, commons = PageOrder(body, self._limits), self._commons
@@ -50,9 +46,10 @@ class Calls:
         caller.new_pages += 1
         keep = partial(self._artifacts.keep, caller.name, base_url, None)
         try:
-            result = await self._fetch(caller, body.url, order)
-            page, response = result.page, result.response
-            assert response is not None
+            response, is_hit = await self._scraper.fetch(
+                caller.name, body.url, order.options, order.timeout
+            )
+            page = Page.from_response(response, order.content)
             document = await document_of(page, response, body.url, order, keep)
         except RequestError as error:
             commons.note_failure(body.url, error)
@@ -61,40 +58,8 @@ class Calls:
             commons.pages["cancelled"] += 1
             raise
         commons.pages["done"] += 1
-        document["metadata"]["cacheState"] = "hit" if result.cache == "hit" else "miss"
+        document["metadata"]["cacheState"] = "hit" if is_hit else "miss"
         return document
-
-    async def _fetch(self, caller: Caller, url: str, order: PageOrder) -> Result:
-        loop, ends = asyncio.get_running_loop(), time.monotonic() + order.timeout
-        trouble = RequestError(f"no page within {order.timeout:g} s", cause="timeout")
-        check: asyncio.TimerHandle
-
-        def check_pause() -> None:
-            """A host that has asked for a pause past the deadline is not worth waiting for."""
-            nonlocal check, trouble
-            address, now = urls.split_credentials(urls.from_user(url))[0], time.monotonic()
-            until = self._commons.politeness.host(urls.host_and_port(address), now).paused_until
-            if until <= ends:
-                check = loop.call_later(_PAUSE_CHECK_SECONDS, check_pause)
-            elif not deadline.expired():
-                message = f"the site has asked for a pause of {until - now:.0f} s"
-                trouble = RequestError(message, cause="host paused", retry_after=until - now)
-                deadline.reschedule(0)
-
-        async with self._commons.sessions(caller.name) as sessions:
-            check = loop.call_later(_PAUSE_CHECK_SECONDS, check_pause)
-            try:
-                async with (
-                    asyncio.timeout(order.timeout) as deadline,
-                    self._scraper.stream(
-                        [url], options=order.options, sessions=sessions
-                    ) as results,
-                ):
-                    return await anext(results)
-            except TimeoutError:
-                raise trouble from None
-            finally:
-                check.cancel()
 
     async def map(self, caller: Caller, body: wire.Map) -> Mapped:
         limit = page_limit(body.limit, self._limits, _MAP_LINKS)
@@ -177,7 +142,9 @@ class Calls:
                 chart.skip(ctx.request.url, error.cause)
 
         # Nothing is kept, not in the cache either: that would be the one in this storage.
-        crawler = commons.crawler(router, storage=MemoryStorage(), cache="bypass", retry=_RETRY)
+        crawler = commons.crawler(
+            router, storage=MemoryStorage(), cache="bypass", retry=QUICK_RETRY
+        )
         deadline = asyncio.timeout(seconds)
         try:
             with commons.watching(crawler, failed):

@@ -15,7 +15,7 @@ from skitter.engine.settle import as_request_error
 from skitter.errors import RequestError
 from skitter.fetching.cache import Cache
 from skitter.fetching.guard import EgressGuard, Resolver
-from skitter.fetching.sessions import Sessions
+from skitter.fetching.sessions import Session, Sessions
 from skitter.politeness import Politeness
 from skitter.routing.context import Context
 from skitter.routing.router import Router
@@ -46,7 +46,7 @@ class Commons:
         self.causes: Counter[str] = Counter()
         self.recent_errors: deque[dict[str, Any]] = deque(maxlen=_RECENT_ERRORS)
 
-    def crawler(self, router: Router | None = None, **own: Unpack[CrawlerOptions]) -> Crawler:
+    def options(self, **own: Unpack[CrawlerOptions]) -> CrawlerOptions:
         shared: CrawlerOptions = {
             "storage": self.storage,
             "concurrency_system": self.budget,
@@ -54,7 +54,10 @@ class Commons:
             "fetcher": self.fetcher,
             "politeness": self.politeness,
         }
-        return Crawler(router, **shared | own | {"guard": self.guard})
+        return shared | own | {"guard": self.guard}
+
+    def crawler(self, router: Router | None = None, **own: Unpack[CrawlerOptions]) -> Crawler:
+        return Crawler(router, **self.options(**own))
 
     @asynccontextmanager
     async def sessions(self, party: str) -> AsyncIterator[Sessions]:
@@ -63,8 +66,12 @@ class Commons:
         try:
             yield sessions
         finally:
-            closing = self.fetcher.close_session(sessions.get(time.monotonic()).id)
-            await (shielded(closing) if self.fetcher.stats()["browsers"] else closing)
+            await self.close_session(sessions.get(time.monotonic()))
+
+    async def close_session(self, session: Session) -> None:
+        if self.fetcher.stats()["browsers"]:
+            await shielded(self.fetcher.close_session(session.id))
+        session.retire()  # A browser that is still starting closes it later.
 
     @contextmanager
     def watching(

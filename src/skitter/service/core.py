@@ -5,7 +5,6 @@ from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Self
 
-from skitter.engine.shares import HostShares
 from skitter.fetching.guard import Resolver
 from skitter.service.artifacts import Artifacts
 from skitter.service.books import Books
@@ -15,6 +14,7 @@ from skitter.service.commons import Commons
 from skitter.service.jobs import Jobs
 from skitter.service.refusals import logger
 from skitter.service.results import Results
+from skitter.service.scraper import Scraper
 from skitter.service.settings import Settings
 from skitter.service.webhooks import Webhooks
 from skitter.storage.sql.backend import SqlStorage
@@ -37,7 +37,8 @@ class Service:
         self.commons = commons = Commons(settings, storage, resolver)
         self.books = books = Books(storage.database, limits)
         self.artifacts = Artifacts(storage, limits)
-        self.calls = Calls(commons, self.artifacts, limits)
+        self.scraper = Scraper(commons)
+        self.calls = Calls(commons, self.scraper, self.artifacts, limits)
         self.results = Results(storage, books, limits)
         hooks = Webhooks(commons, books, self.callers)
         self.jobs = Jobs(commons, books, self.artifacts, hooks, limits)
@@ -60,11 +61,8 @@ class Service:
             stack.push_async_callback(commons.storage.close)
             await self.books.prepare()
             await self.books.settle_credits(self.callers.by_name.values())
-            for part in (commons.guard, commons.fetcher, commons.budget):
+            for part in (commons.guard, commons.fetcher, commons.budget, self.scraper.running()):
                 await stack.enter_async_context(part)
-            if commons.storage.database.is_shared:
-                # Held open, or each lone scrape would register with the other replicas anew.
-                await stack.enter_async_context(HostShares.of(commons.politeness, commons.storage))
             upkeep = asyncio.create_task(self._keep_up())
             try:
                 yield self

@@ -70,7 +70,10 @@ class Monitor(Collector):
 
     def figures(self) -> dict[str, Any]:
         commons = self._commons
-        snapshots = [crawler.snapshot() for crawler in commons.watched]
+        snapshots = [
+            self._service.scraper.snapshot(),
+            *(each.snapshot() for each in commons.watched),
+        ]
         recent = list(self._history)[-_RATE_SAMPLES:]
         waits = [w for each in snapshots if (w := each.statistics.mean_queue_seconds) is not None]
         busiest = sorted(snapshots, key=lambda each: -each.queued - each.running)
