@@ -4,6 +4,7 @@ import hashlib
 import re
 import unicodedata
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import count
 from urllib.parse import unquote
 
@@ -62,6 +63,7 @@ def fold(name: str) -> str:
     return unicodedata.normalize("NFD", unicodedata.normalize("NFD", name).upper().casefold())
 
 
+@lru_cache(1024)
 def _folder_name(segment: str) -> str:
     name = _safe(segment)
     return f"{name}_" if fold(name).endswith(_FILE_ENDINGS) else name
