@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 import skitter
 from skitter import Dataset, KeyValueStore, Request, RequestQueue, SqliteStorage
+from skitter.crawler.runs import Run, RunRecord
 from skitter.storage.sql import sqlite
 from tests.storage.minimal_backend import MinimalStorage
 
@@ -188,3 +189,69 @@ async def test_the_first_fetch_makes_the_index_that_keeps_later_ones_quick():
     assert await queue.backend.database.read(lambda tx: tx.rows(find)) == []
     assert (await queue.fetch_next_request()).url == URL
     assert await queue.backend.database.read(lambda tx: tx.rows(find)) == [("waiting",)]
+
+
+def test_the_end_of_the_process_closes_no_connection_that_a_heartbeat_is_using():
+    code = """
+import atexit, threading
+
+is_in_use, is_ending = threading.Event(), threading.Event()
+# Registered before skitter's own, so it runs after them.
+atexit.register(lambda: (is_ending.set(), beat.join()))
+
+from pathlib import Path
+from skitter.storage.sql.sqlite import Sqlite
+
+def work(tx):
+    is_in_use.set()
+    is_ending.wait()
+    print(tx.rows("SELECT 'still open'"))
+
+beat = threading.Thread(target=Sqlite(Path("a.db")).write_aside, args=[work], daemon=True)
+beat.start()
+is_in_use.wait()
+"""
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert "still open" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("content", "content_type"),
+    [
+        (b"%PDF-1.7 \xe2\xe3", "application/pdf; charset=utf-8"),
+        (b"PK", "application/zip; charset=binary"),
+        (b"caf\xe9", "text/csv"),
+        (b"{}\n{}\n", "application/json"),
+        (b'"\xff"', "application/json"),
+    ],
+)
+def test_bytes_that_do_not_fit_their_type_come_back_whole(content, content_type):
+    assert skitter.parse_value(content, content_type) == content
+
+
+async def test_a_run_s_store_lists_only_the_user_s_keys():
+    run = await Run.open(SqliteStorage(), RunRecord(name="skitter:odd", number=1))
+    await run.save()
+    await run.open_dataset("more")
+    await run.store.set_value("skitter", 1)
+    assert await run.store.entries() == await run.store.entries(prefix="s") == [("skitter", 1)]
+    assert await run.store.keys(prefix="skitter:") == ["skitter:dataset:more"]
+    assert [each.id for each in await skitter.list_runs()] == [run.id]
+
+
+async def test_git_ignores_only_a_folder_that_was_made_for_the_storage():
+    Path("mine").mkdir()
+    for place in (".skitter", "mine", "new/crawls.db"):
+        await Dataset.open(storage=place)
+    assert {str(path.parent): path.read_text() for path in Path().rglob(".gitignore")} == {
+        ".skitter": "*\n"
+    }
+
+
+async def test_shrinking_gives_back_all_free_space():
+    async with SqliteStorage() as storage:
+        store = await KeyValueStore.open(storage=storage)
+        await store.set_value("large", bytes(5_000_000))
+        await store.drop()
+        await storage.database.shrink()
+    assert storage.path.stat().st_size < 500_000

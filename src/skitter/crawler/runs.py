@@ -61,6 +61,7 @@ class Run:
         self.record = record
         self._storage = storage
         self._registry, self.dataset, self.store, self.queue, self._failures = products
+        self.store.is_of_run = True
         self._own_queue = self.queue  # A supplied queue replaces `queue`, and outlives the run.
         self.statistics = Statistics()
         #: Requests that are still queued.
@@ -162,6 +163,8 @@ def _key(record: RunRecord) -> str:
 
 async def read_records(storage: StorageBackend, name: str | None = None) -> list[RunRecord]:
     """Oldest first."""
+    if isinstance(storage, SqlStorage) and not storage.database.exists():
+        return []
     registry = await KeyValueStore.open(_REGISTRY, storage=storage)
     records = []
     async for value in registry.values(prefix="" if name is None else f"{name}/"):
@@ -184,8 +187,6 @@ def as_storage(storage: StorageBackend | str | os.PathLike[str] | None) -> Stora
 async def list_runs(storage: StorageBackend | str | os.PathLike[str] | None = None) -> list[Run]:
     """All stored runs, oldest first."""
     backend = as_storage(storage)
-    if isinstance(backend, SqlStorage) and not backend.database.exists():
-        return []
     return [await Run.open(backend, record) for record in await read_records(backend)]
 
 
@@ -194,8 +195,7 @@ async def open_run(
 ) -> Run:
     """A run by its id, a crawl's latest run by the crawl's name, or else the latest of all."""
     backend = as_storage(storage)
-    is_absent = isinstance(backend, SqlStorage) and not backend.database.exists()
-    records = [] if is_absent else await read_records(backend)
+    records = await read_records(backend)
     matches = [r for r in records if r.id == run] or [r for r in records if run in (None, r.name)]
     if not matches:
         raise StorageError("no runs are stored" if run is None else f"there is no run {run!r}")

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import AsyncIterator, Callable, Generator
+from contextlib import suppress
 from typing import Any, Generic, Self, TypeVar
 
 import msgspec
@@ -24,6 +25,7 @@ from skitter.storage.sql.backend import open_storage
 T = TypeVar("T")
 B = TypeVar("B", bound=Product)
 _LONGEST_KEY = 1024
+_ENGINE_PREFIX = "skitter:"
 _CHARSET = re.compile(r"charset=\"?([\w.:-]+)", re.IGNORECASE)
 
 
@@ -152,11 +154,12 @@ def serialize_value(value: object, content_type: str | None = None) -> tuple[byt
 
 
 def parse_value(value: bytes, content_type: str) -> Any:
-    """The reverse of `serialize_value`."""
-    if _is_json(content_type):
-        return msgspec.json.decode(value)
-    if media_type_of(content_type).startswith("text/") or _CHARSET.search(content_type):
-        return value.decode(_charset(content_type), "replace")
+    """The reverse of `serialize_value`. Bytes that are not what their type says stay bytes."""
+    with suppress(ValueError, LookupError):  # A download's type is only its server's word.
+        if _is_json(content_type):
+            return msgspec.json.decode(value)
+        if media_type_of(content_type).startswith("text/") or _CHARSET.search(content_type):
+            return value.decode(_charset(content_type))
     return value
 
 
@@ -177,6 +180,8 @@ class KeyValueStore(Frontend[KeyValueStoreBackend]):
     """Bytes, text and JSON values by key."""
 
     _factory = "create_key_value_store_backend"
+    #: A run's store also has the engine's values, which are listed only when asked for by prefix.
+    is_of_run = False
 
     async def get_value(self, key: str, default: Any = None) -> Any:
         stored = await self.backend.get_value(key)
@@ -204,10 +209,12 @@ class KeyValueStore(Frontend[KeyValueStoreBackend]):
     def keys(self, *, prefix: str = "") -> Listing[str]:
         async def iterate() -> AsyncIterator[str]:
             after = None
+            hides = self.is_of_run and not prefix.startswith(_ENGINE_PREFIX)
             while True:
                 page = await self.backend.list_keys(prefix, after, PAGE_SIZE)
                 for key in page.keys:
-                    yield key
+                    if not (hides and key.startswith(_ENGINE_PREFIX)):
+                        yield key
                 if not page.is_truncated:
                     return
                 after = page.next_exclusive_start_key

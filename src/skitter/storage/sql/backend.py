@@ -11,7 +11,7 @@ from skitter.storage.sql.cache import SqlCache
 from skitter.storage.sql.database import Database, Transaction
 from skitter.storage.sql.products import SqlDataset, SqlProduct, SqlStore
 from skitter.storage.sql.queue import SqlQueue
-from skitter.storage.sql.sqlite import Sqlite
+from skitter.storage.sql.sqlite import FILE_NAME, Sqlite
 from skitter.storage.sql.workers import Presence
 
 DEFAULT_FOLDER = ".skitter"
@@ -108,7 +108,7 @@ class SqliteStorage(SqlStorage):
     def __init__(self, path: str | os.PathLike[str] = DEFAULT_FOLDER) -> None:
         place = Path(path).expanduser().absolute()
         is_file = place.suffix.lower() in _DATABASE_ENDINGS and not place.is_dir()
-        self.path = place if is_file else place / "skitter.db"
+        self.path = place if is_file else place / FILE_NAME
         super().__init__(Sqlite(self.path))
 
 

@@ -17,6 +17,7 @@ from typing import Any
 from skitter.errors import StorageError
 from skitter.storage.sql.database import Database, Row, T, Transaction, check_format, create_tables
 
+FILE_NAME = "skitter.db"
 _BUSY_SECONDS = 120.0
 _OLDEST_SQLITE = (3, 35)
 _SETTINGS = (
@@ -39,7 +40,6 @@ class _Connection:
         self.sqlite = sqlite3.connect(
             path or ":memory:", timeout=timeout, isolation_level=None, check_same_thread=False
         )
-        self.close = weakref.finalize(self, self.sqlite.close)
 
     def rows(self, sql: str, *values: Any) -> list[Row]:
         return self.sqlite.execute(sql, values).fetchall()
@@ -74,16 +74,17 @@ class Sqlite(Database):
         return self.path is None or self.path.exists()
 
     async def read(self, work: Callable[[Transaction], T]) -> T:
-        return await self._run("BEGIN", work)
+        return await self._run(lambda connection: connection.transact("BEGIN", work))
 
     async def write(self, work: Callable[[Transaction], T]) -> T:
-        return await self._run("BEGIN IMMEDIATE", work)
+        return await self._run(lambda connection: connection.transact("BEGIN IMMEDIATE", work))
 
     def write_aside(self, work: Callable[[Transaction], object]) -> None:
         if self.path is None:
             return
         try:
-            with closing(_Connection(self.path, timeout=5)) as connection:
+            connection = _Connection(self.path, timeout=5)
+            with closing(connection.sqlite):
                 connection.execute("PRAGMA synchronous = NORMAL")
                 connection.transact("BEGIN IMMEDIATE", work)
         except sqlite3.Error as error:
@@ -91,15 +92,15 @@ class Sqlite(Database):
 
     async def close(self) -> None:
         if self.path is not None and self._connection is not None:
-            self._connection.close()
+            self._disconnect()
             self._connection = None
 
-    async def _run(self, begin: str, work: Callable[[Transaction], T]) -> T:
+    async def _run(self, use: Callable[[_Connection], T]) -> T:
         waited = 0.0
         while True:
             try:
                 with self._turn:
-                    return (self._connection or self._connect()).transact(begin, work)
+                    return use(self._connection or self._connect())
             except (sqlite3.Error, OSError) as error:
                 busy = getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
                 if not busy or waited > _BUSY_SECONDS:
@@ -112,20 +113,22 @@ class Sqlite(Database):
     def _connect(self) -> _Connection:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
             raise StorageError(f"SQLite 3.35 or later is needed, not {sqlite3.sqlite_version}")
-        if self.path is not None:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            # It holds cookies and request headers.
-            if not self.path.exists():
-                self.path.touch(mode=0o600)
+        if self.path is not None and not self.path.exists():
+            _create_private(self.path)
         connection = _Connection(self.path)
-        if self.path is None:
-            connection.execute("PRAGMA temp_store = MEMORY")
-        if not self._is_prepared(connection):
-            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
-            connection.transact("BEGIN IMMEDIATE", self._prepare)
-        for setting in _SETTINGS:
-            connection.rows(setting)
+        try:
+            if self.path is None:
+                connection.execute("PRAGMA temp_store = MEMORY")
+            if not self._is_prepared(connection):
+                connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+                connection.transact("BEGIN IMMEDIATE", self._prepare)
+            for setting in _SETTINGS:
+                connection.rows(setting)
+        except BaseException:
+            connection.sqlite.close()
+            raise
         self._connection = connection
+        self._disconnect = weakref.finalize(self, _close, connection.sqlite, self._turn)
         return connection
 
     def _is_prepared(self, tx: Transaction) -> bool:
@@ -142,13 +145,24 @@ class Sqlite(Database):
             create_tables(tx, serial=f"{key} AUTOINCREMENT", row_id=key, bytes="BLOB", text="TEXT")
 
     async def shrink(self) -> None:
-        await self.read(lambda tx: None)
-        assert self._connection is not None
-        try:
-            self._connection.sqlite.executescript("PRAGMA incremental_vacuum")
-        except sqlite3.Error as error:
-            raise self._explain(error) from error
+        # It frees one page a step, and only `executescript` takes all the steps.
+        await self._run(lambda db: db.sqlite.executescript("PRAGMA incremental_vacuum"))
 
     def _explain(self, error: Exception) -> StorageError:
         reason = getattr(error, "strerror", None) or error
         return StorageError(f"cannot use the storage at {self.location}: {reason}")
+
+
+def _create_private(path: Path) -> None:
+    """The file holds cookies and request headers, so keep it from other users and from Git."""
+    is_own_folder = path.name == FILE_NAME and not path.parent.exists()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if is_own_folder:
+        path.with_name(".gitignore").write_bytes(b"*\n")
+    path.touch(mode=0o600)
+
+
+def _close(connection: sqlite3.Connection, turn: threading.Lock) -> None:
+    """This also runs at exit, where closing it under a daemon thread would crash the process."""
+    with turn:
+        connection.close()
