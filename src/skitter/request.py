@@ -52,6 +52,9 @@ class Egress(Protocol):
         own proxy.
         """
 
+    def cache_scope(self, url: str) -> object:
+        """Part of the cache's key: equal wherever the same traffic to `url` is allowed."""
+
 
 class Transfer(msgspec.Struct, kw_only=True):
     """How the engine wants one fetch carried out. It is never stored."""

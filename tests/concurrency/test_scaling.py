@@ -178,3 +178,14 @@ async def test_neighbours_that_come_and_go_do_not_talk_it_into_idling(seed):
     async with machine(neighbours=True) as system:
         await Crawl(system, work).run(150)
     assert loop.busy / now() > 0.95
+
+
+@pytest.mark.parametrize(("name", "starts"), [("cpu", 10), ("neighbours", 1)])
+@virtual
+async def test_a_full_processor_cuts_starts_to_the_minimum_only_under_another_name(name, starts):
+    signal = VirtualCpu(neighbours=True)
+    signal.name = name
+    async with system_with(signal, desired_concurrency=10) as system:
+        await asyncio.sleep(6)
+        assert not system.get_current_status().is_system_idle
+        assert sum(system.try_register_task_start("a") for _ in range(20)) == starts

@@ -89,6 +89,14 @@ async def test_fresh_for_exactly_as_long_as_the_headers_say(bench, headers, seco
     assert (entry.fresh, entry.response.body) == (False, b"body")
 
 
+async def test_a_requests_own_max_age_shortens_freshness(bench):
+    request = Request(URL, headers={"Cache-Control": "max-age=10"})
+    await bench.keep(request=request)
+    for age, is_fresh in ((9, True), (10, False)):
+        bench.now = START + age
+        assert (await bench.look(request)).fresh is is_fresh
+
+
 @given(st.dictionaries(st.sampled_from(["cache-control", "age", "date", "expires"]), st.text()))
 def test_any_headers_give_a_lifetime(headers):
     assert freshness.remaining(headers, START, shared=True) >= 0

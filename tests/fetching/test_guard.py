@@ -245,6 +245,18 @@ async def test_a_failing_upstream_is_never_gone_around(guard, serve, scheme):
     assert site.connections == 0
 
 
+async def test_a_zone_cannot_carry_text_to_an_upstream_proxy(serve):
+    name = b"::1%a\r\nX: y"
+    request = b"\x05\x01\x00\x03" + bytes([len(name)]) + name + serve().port.to_bytes(2)
+    with Proxy() as proxy:
+        async with EgressGuard(["::1"], resolve) as guard:
+            port = urlsplit(await guard.proxy_for(None, proxy.url())).port
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.write(b"\x05\x01\x00" + request)
+            assert (await reader.readexactly(12))[3] == relay.Outcome.UNKNOWN_HOST
+            writer.close()
+
+
 @pytest.mark.parametrize("no_proxy", ["", "*"])
 async def test_the_environment_cannot_bypass_the_guard(serve, inner, monkeypatch, no_proxy):
     site = serve({"/": "open"})

@@ -139,6 +139,8 @@ def test_a_dump_that_cannot_be_read(data, problem):
         {"cookies": {"a": "b"}},
         {"proxies": []},
         {"proxies": [5]},
+        {"proxies": ["host:"]},
+        {"proxies": ["host:0"]},
         {"proxies": {"http": A}},
         {"proxies": ["host:80:me:secret"]},
         {"proxies": ["http://me:secret/x@host"]},

@@ -1,4 +1,5 @@
 import math
+import tracemalloc
 
 import pytest
 
@@ -77,7 +78,7 @@ def test_the_robots_least_lately_used_make_room():
     for origin in origins:
         politeness.remember_robots(origin, large, 0)
         assert politeness.robots(ORIGIN, 0) is large
-    assert [origin for origin in origins if politeness.robots(origin, 0)] == origins[-62:]
+    assert [origin for origin in origins if politeness.robots(origin, 0)] == origins[-94:]
 
 
 @pytest.mark.parametrize(("delay", "interval"), [(0, 5), (7, 7)])
@@ -105,3 +106,18 @@ def test_crawl_delay_is_ignored_with_the_rest_of_robots():
     politeness = Politeness(obey_robots=False)
     politeness.remember_robots(ORIGIN, RobotsRules(crawl_delay=5), 0)
     assert politeness.host(KEY, 0).interval == 0
+
+
+def test_the_rules_of_many_hosts_are_kept_in_little_memory(monkeypatch):
+    monkeypatch.setattr("skitter.politeness.hosts._INDEX_MEMORY", 100_000)
+    politeness, origins = Politeness(), [f"https://host{number}" for number in range(1000)]
+    tracemalloc.start()
+    try:
+        for origin in origins:
+            rules = RobotsRules((False, f"/private/{number}/") for number in range(20))
+            politeness.remember_robots(origin, rules, 0)
+            assert politeness.robots(origin, 0).allows(f"{origin}/public/")
+        assert tracemalloc.get_traced_memory()[0] < 1000 * len(origins)
+    finally:
+        tracemalloc.stop()
+    assert not any(politeness.robots(o, 0).allows(f"{o}/private/7/") for o in origins)

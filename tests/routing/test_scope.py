@@ -47,6 +47,7 @@ def test_globs_agree_with_a_backtracking_matcher(glob, texts):
 
 def test_a_glob_of_many_stars_ends():
     assert not glob_to_regex("**a*a" * 40 + "b").fullmatch("a" * 500)
+    assert not glob_to_regex("/**a*b").fullmatch("/" + "a" * 1_000_000)
 
 
 @pytest.mark.parametrize(

@@ -73,6 +73,9 @@ class LiveRun:
         plan.keep_alive = call.get("keep_alive", False)
         if isinstance(source, SitemapLoader):
             plan.sitemap_filters = source.filters
+            code.router.check(source.page)
+            for url in source.urls:
+                start_request(plan, url)  # For its credentials.
         derived = self._derive_name()
         given = call.get("name")
         self.name = derived if given is None else given

@@ -17,6 +17,11 @@ class Boundary:
         self._guard = guard
         self._root = root
 
+    def cache_scope(self, url: str) -> object:
+        """A host that a page named is reached, or not, by the standing of the start URL's host."""
+        named = hostname(self._root)
+        return hostname(url) != named and named
+
     async def proxy_for(self, url: str | None, upstream: str | None) -> str | None:
         named = hostname(self._root)
         if (url is not None and hostname(url) == named) or await self._guard.is_private(named):

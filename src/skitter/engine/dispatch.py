@@ -43,7 +43,7 @@ class Dispatcher:
         self._alarm = Alarm(self.wake)
         self._parked: list[Job] = []
         #: Hosts that are pausing or refusing.
-        self.watched: set[HostPace] = set()
+        self.watched = self.side_lanes.paused = self.lanes.paused
         self._shares = shares = engine.parts.shares
         if shares is not None:
             self.lanes.on_new_lane = self.side_lanes.on_new_lane = shares.want

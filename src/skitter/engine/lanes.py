@@ -42,6 +42,8 @@ class Lanes:
         self.books_slots = books_slots
         self.by_host: dict[str, Lane] = {}
         self.on_new_lane: Callable[[HostPace], None] | None = None
+        #: Collects the hosts whose pause holds up a lane, whoever was told to pause.
+        self.paused: set[HostPace] = set()
         self._politeness = politeness
         #: Jobs that need no host: cache look-ups, and those that will not be fetched.
         self._hostless: deque[Job] = deque()
@@ -150,6 +152,8 @@ class Lanes:
             self._without_alarm.add(lane)
         elif ready_at < lane.alarm:
             lane.alarm = ready_at
+            if pace.paused_until > now:
+                self.paused.add(pace)
             self._without_alarm.discard(lane)
             heapq.heappush(self._alarms, (ready_at, next(self._order), lane))
 

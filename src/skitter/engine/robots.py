@@ -1,6 +1,7 @@
 """Fetching each origin's robots.txt once, before anything else of that origin."""
 
 import asyncio
+import sys
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING
 from skitter import urls
 from skitter.engine.job import Consumer, Job
 from skitter.engine.settle import Skip, StalledError
-from skitter.errors import FetchError, RequestError
+from skitter.errors import FetchError, NonRetryableError, RequestError
 from skitter.politeness import RobotsRules
+from skitter.politeness.robots import MAX_BYTES
 from skitter.rendering import Render
 from skitter.request import Request
 from skitter.response import Response
@@ -27,6 +29,7 @@ _FAILURE_SECONDS = 300.0
 _MOST_FAILURES = 10_000
 #: RFC 9309 lets a crawler treat these as it does a missing file.
 _AS_IF_MISSING = ("redirect loop", "bad redirect")
+_ENOUGH = "the rest of robots.txt is ignored"
 
 
 class RobotsDesk(Consumer):
@@ -39,6 +42,7 @@ class RobotsDesk(Consumer):
         # Shared by the crawler's runs, so that they do not each fetch the same file.
         self._waiters = engine.parts.robots_waiters
         self._fetching: dict[tuple[str, bool], Job] = {}
+        self._bodies: dict[tuple[str, bool], bytearray] = {}
         self._own_waiters: Counter[tuple[str, bool]] = Counter()
         self._failures: dict[str, tuple[RequestError, float]] = {}
         #: Told each file that this run has fetched: the origin, the final URL and the body.
@@ -116,14 +120,26 @@ class RobotsDesk(Consumer):
             del self._failures[next(iter(self._failures))]
 
     def prepare(self, job: Job, outgoing: Request) -> None:
-        outgoing.max_bytes = None  # A limit meant for pages.
+        body = self._bodies[job.note] = bytearray()
+
+        async def collect(chunk: bytes) -> None:
+            body.extend(chunk)
+            if len(body) > MAX_BYTES:
+                raise NonRetryableError(cause=_ENOUGH)
+
+        assert outgoing.transfer is not None
+        outgoing.transfer.sink, outgoing.max_bytes = collect, sys.maxsize
         if (cache := self._engine.parts.cache) is not None and cache.shared:
             outgoing.headers = None  # One caller's headers must not shape the rules for all.
 
     async def succeed(self, job: Job, response: Response, settlement: Settlement) -> None:
-        self._fetched(job, response.url, response.body)
+        # The response's own body is empty, unless the fetcher knows nothing of sinks.
+        self._fetched(job, response.url, response.body or bytes(self._bodies[job.note]))
 
     async def fail(self, job: Job, error: RequestError, settlement: Settlement) -> None:
+        if error.cause == _ENOUGH:
+            self._fetched(job, job.hop.url, bytes(self._bodies[job.note]))
+            return
         is_missing = 300 <= (error.status or 0) < 500 and error.status not in (408, 429)
         if is_missing or error.cause in _AS_IF_MISSING:
             self._fetched(job, job.request.url, b"")
@@ -136,8 +152,13 @@ class RobotsDesk(Consumer):
         """Take in an origin's file, which was found at `url`."""
         rules = RobotsRules.from_response(200, body, self._politeness.robots_agent, url)
         self._politeness.remember_robots(origin, rules, fetched_at)
-        if (shares := self._engine.parts.shares) is not None:
-            shares.review(urls.host_and_port(f"{origin}/"))
+        if delay := rules.crawl_delay:
+            host = urls.host_and_port(f"{origin}/")
+            self._engine.dispatcher.watch_host(self._politeness.host(host, time.monotonic()))
+            if delay > self._politeness.stall_timeout:
+                self._engine.notify(
+                    f"{host} asks for {delay:g} s between requests, more than stall_timeout."
+                )
 
     def _fetched(self, job: Job, url: str, body: bytes) -> None:
         self.learn(job.note[0], url, body, time.monotonic())
@@ -147,6 +168,7 @@ class RobotsDesk(Consumer):
 
     def _release(self, key: tuple[str, bool], error: RequestError | None) -> None:
         self._fetching.pop(key, None)
+        self._bodies.pop(key, None)
         del self._own_waiters[key]
         for answered in self._waiters.pop(key, ()):
             answered(error)

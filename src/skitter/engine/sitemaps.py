@@ -62,6 +62,10 @@ class Sitemaps(Consumer):
         else:
             parser.feed(response.body)  # Empty, unless the fetcher knows nothing of sinks.
             parser.close()
+            about = job.request.user_data
+            is_named = not (about["depth"] or about.get("guess") or about.get("level"))
+            if is_named and not (parser.pages or parser.sitemaps):
+                self._engine.notify(f"{job.request.url} is not a sitemap, or lists nothing.")
         if self._engine.plan.sitemaps and self._engine.plan.scope.name == "path":
             await self._await_starts(site_of(job.root))
         self._take(job, settlement)

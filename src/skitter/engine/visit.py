@@ -156,7 +156,7 @@ class Visitor:
         status, block = response.status, detect_block(response)
         retry_after = None
         if status >= 300:
-            retry_after = parse_retry_after(response.headers.get("retry-after"), time.time())
+            retry_after = _retry_after(response)
         if status in _SERVED and job.pace and job.consumer.is_page and outgoing.method == "GET":
             self._note_witness(job.pace.key, outgoing)
         now = self.free_host(job, ABANDONED if block else outcome_of(status), retry_after)
@@ -206,7 +206,7 @@ class Visitor:
             nudge(pace, now)
         else:
             outcome = outcome_of(response.status) if response.status in _REFUSALS else ABANDONED
-            retry_after = parse_retry_after(response.headers.get("retry-after"), time.time())
+            retry_after = _retry_after(response)
             self.free_host(job, outcome, retry_after)
             job.is_throttled = job.steps_aside = False  # The job itself was not refused.
         return True
@@ -307,3 +307,8 @@ def _may_share_secrets(source: str, target: str) -> bool:
     return start == end or (
         end == f"https{start[4:]}" and urls.host_and_port(source).endswith(":80")
     )
+
+
+def _retry_after(response: Response) -> float | None:
+    headers = response.headers
+    return parse_retry_after(headers.get("retry-after"), time.time(), headers.get("date"))

@@ -81,6 +81,8 @@ class Cache:
         check_choice("mode", mode, CACHE_MODES)
         check_number("max_age", max_age, zero=True)
         check_count("max_bytes", max_bytes, required=True)
+        if not isinstance(shared, bool):
+            raise TypeError(f"shared must be True or False, not {shared!r}")
         self.mode = mode
         self.max_age = max_age
         self.max_bytes = max_bytes
@@ -132,6 +134,8 @@ class Cache:
             lifetime = 0
         else:
             lifetime = freshness.remaining(stored.headers, stored.received, shared=self.shared)
+            if "max-age" in asked:
+                lifetime = min(lifetime, freshness.seconds(asked["max-age"]))
         if fresh_within is not None:
             lifetime = min(fresh_within, lifetime)
         # An entry from the future has no known age, so only a replay may use it.
@@ -186,7 +190,7 @@ def _key(request: Request, identity: str, headers: Mapping[str, str], cookies: o
         cookies,
         transfer.session.proxy if transfer.session else None,
         # What was fetched without the guard may be something that the guard would refuse.
-        transfer.egress is None,
+        transfer.egress is None or transfer.egress.cache_scope(request.url),
     )
     return hashlib.sha256(msgspec.msgpack.encode(parts)).hexdigest()
 

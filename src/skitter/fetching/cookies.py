@@ -4,6 +4,7 @@ import re
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -53,6 +54,7 @@ class _Site(msgspec.Struct):
     encoded: bytes = b""
 
 
+@lru_cache(4096)
 def _site_of(host: str) -> str:
     return urls.registrable_domain(host) or host
 

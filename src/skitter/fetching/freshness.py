@@ -15,7 +15,7 @@ def directives(headers: Mapping[str, str]) -> dict[str, str]:
     return {name: quoted or bare for name, quoted, bare in reversed(found)}
 
 
-def _seconds(text: str) -> int:
+def seconds(text: str) -> int:
     if not (text.isascii() and text.isdigit()):
         return 0
     return min(int(text.lstrip("0")[:11] or 0), _LONGEST)
@@ -37,8 +37,8 @@ def remaining(headers: Mapping[str, str], received: float, *, shared: bool) -> f
     if stated is None and "expires" not in headers:
         return 0
     date = parse_date(headers.get("date")) or received
-    lifetime = (parse_date(headers["expires"]) or 0) - date if stated is None else _seconds(stated)
-    age = max(_seconds(headers.get("age", "").partition(",")[0].strip()), received - date)
+    lifetime = (parse_date(headers["expires"]) or 0) - date if stated is None else seconds(stated)
+    age = max(seconds(headers.get("age", "").partition(",")[0].strip()), received - date)
     return max(0, lifetime - age)
 
 

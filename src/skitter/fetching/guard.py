@@ -90,6 +90,10 @@ class EgressGuard:
         """Exempt a host that the user named, on every port."""
         self._trusted.add(_canonical(hostname))
 
+    def cache_scope(self, url: str) -> object:
+        """What was fetched under other permissions may be something that these would refuse."""
+        return sorted(map(str, self._allowed)), _canonical(urls.hostname(url)) in self._trusted
+
     async def proxy_for(self, url: str | None, upstream: str | None) -> str | None:
         """The proxy that traffic to `url` must use. A `url` of None stands for a browser."""
         if url is None:
@@ -154,7 +158,7 @@ class EgressGuard:
 
     async def _resolve(self, host: str) -> list[Address]:
         if address := parse_address(host):
-            return [address]
+            return [] if "%" in host else [address]  # No URL has a zone, and one can hold any text.
         if host == "localhost" or host.endswith(".localhost"):  # RFC 6761
             return [ipaddress.ip_address("127.0.0.1"), ipaddress.ip_address("::1")]
         if _HOST_NAME.fullmatch(host):

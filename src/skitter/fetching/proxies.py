@@ -22,7 +22,8 @@ def normalise_proxy(proxy: str) -> str:
     with suppress(ValueError):
         parts = urlsplit(text if "://" in text else f"http://{text}")
         bare = parts.path in ("", "/") and not parts.query and not parts.fragment
-        if parts.scheme in _DEFAULT_PORTS and parts.hostname and bare and " " not in text:
+        is_whole = parts.hostname and parts.port != 0 and not parts.netloc.endswith(":")
+        if parts.scheme in _DEFAULT_PORTS and is_whole and bare and " " not in text:
             port = "" if parts.port else f":{_DEFAULT_PORTS[parts.scheme]}"
             return f"{parts.scheme}://{parts.netloc}{port}"
     # The text is not quoted: where a malformed URL keeps its password cannot be known.

@@ -9,7 +9,7 @@ from contextlib import suppress
 from enum import IntEnum
 from ipaddress import ip_address
 from typing import cast
-from urllib.parse import SplitResult, unquote, urlsplit
+from urllib.parse import SplitResult, unquote_to_bytes, urlsplit
 
 from skitter.fetching.addresses import parse_address
 
@@ -162,7 +162,7 @@ async def tunnel(proxy: str, host: str, port: int) -> End:
 
 
 def _credentials(proxy: SplitResult) -> tuple[bytes, bytes]:
-    return unquote(proxy.username or "").encode(), unquote(proxy.password or "").encode()
+    return unquote_to_bytes(proxy.username or ""), unquote_to_bytes(proxy.password or "")
 
 
 def _counted(data: bytes) -> bytes:

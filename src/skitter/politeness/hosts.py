@@ -9,7 +9,8 @@ from skitter.politeness.pace import HostPace
 from skitter.politeness.robots import RobotsRules
 
 _ROBOTS_LIFETIME = 24 * 3600.0
-_ROBOTS_MEMORY = 64 * 2**20
+_ROBOTS_MEMORY = 96 * 2**20
+_INDEX_MEMORY = 32 * 2**20
 _PRODUCT_TOKEN = re.compile(r"[A-Za-z0-9_-]+")
 
 
@@ -50,7 +51,8 @@ class Politeness:
         self._hosts: dict[str, HostPace] = {}
         self._sweep_order: deque[HostPace] = deque()
         self._robots: OrderedDict[str, tuple[RobotsRules, float]] = OrderedDict()
-        self._robots_size = 0
+        self._robots_size = self._index_size = 0
+        self._indexed: deque[tuple[RobotsRules, int]] = deque()
 
     def host(self, key: str, now: float) -> HostPace:
         """The pace of a `urls.host_and_port`. Raise its `users` for as long as you keep it."""
@@ -77,6 +79,8 @@ class Politeness:
         if known is None or now >= known[1]:
             return None
         self._robots.move_to_end(origin)
+        if known[0].needs_index:
+            self._index(known[0])
         return known[0]
 
     def remember_robots(self, origin: str, rules: RobotsRules, now: float) -> None:
@@ -91,6 +95,15 @@ class Politeness:
             key = urls.host_and_port(f"{origin}/")
             if rules.crawl_delay or key in self._hosts:
                 self.host(key, now).set_crawl_delay(self._crawl_delay(key), now)
+
+    def _index(self, rules: RobotsRules) -> None:
+        size = rules.build_index() + rules.size  # which this keeps alive
+        self._indexed.append((rules, size))
+        self._index_size += size
+        while self._index_size > _INDEX_MEMORY and len(self._indexed) > 1:
+            oldest, size = self._indexed.popleft()
+            oldest.drop_index()
+            self._index_size -= size
 
     def _forget_robots(self, origin: str) -> None:
         self._robots_size -= self._robots.pop(origin)[0].size

@@ -164,6 +164,8 @@ class HostPace:
         self.crawl_delay = delay
         if delay:
             self._last_start = max(self._last_start, now)
+        if delay > self._stall_timeout:
+            self.pause(now + delay)  # Like any pause this long, it is reported, not waited out.
 
     def is_throttling(self, now: float) -> bool:
         """Whether a 503 that has just been given to `finish` is the host's doing, not its URL's.

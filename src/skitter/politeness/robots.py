@@ -6,14 +6,14 @@ one for "skitter", and misses a group for "skitter/1.0".
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Self
 
 from msgspec import Struct
 
 from skitter import urls
 
-_MAX_BYTES = 500 * 1024
+MAX_BYTES = 500 * 1024
 _BOM = re.compile(rb"\xef(?:\xbb\xbf?)?")
 # The colon is optional, since its absence is a common slip whose meaning is plain.
 _RECORD = re.compile(
@@ -26,7 +26,7 @@ _SECONDS = re.compile(rb"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(?:s[a-z]*)?")
 _STRUCTURAL = "%&/=?"
 _ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})")
 # Rough bytes of memory, beyond the text itself.
-_SIZE_OF_RULES = 400
+_SIZE_OF_RULES = 500
 _SIZE_OF_RULE = 300
 _SIZE_OF_STRING = 60
 
@@ -38,10 +38,11 @@ _Wildcard = tuple[int, str, tuple[str, ...], str | None]
 class RobotsRules:
     """What one robots.txt asks of one agent.
 
-    `sitemaps` holds normalised URLs, and `size` roughly the bytes of memory that the rules take.
+    `sitemaps` holds normalised URLs. `size` is roughly the bytes of memory that the rules take
+    without their index, which is ten times as large and can be dropped while a host is idle.
     """
 
-    __slots__ = ("_heads", "_nodes", "crawl_delay", "sitemaps", "size")
+    __slots__ = ("_heads", "_nodes", "_packed", "crawl_delay", "needs_index", "sitemaps", "size")
 
     def __init__(
         self,
@@ -52,17 +53,29 @@ class RobotsRules:
         """`rules` pairs whether it allows with a pattern, one character for each of its bytes."""
         self.crawl_delay = crawl_delay
         self.sitemaps = list(sitemaps)
-        self.size = _SIZE_OF_RULES + sum(_SIZE_OF_STRING + len(url) for url in self.sitemaps)
-        # Rules are filed under their text before the first wildcard, so that a URL meets only
-        # those whose head it starts with.
+        lines = {("+" if allow else "-") + pattern for allow, pattern in rules}
+        self._packed = "\n".join(lines) if any(line[0] == "-" for line in lines) else ""
+        self.size = _SIZE_OF_RULES + len(self._packed)
+        self.size += sum(_SIZE_OF_STRING + len(url) for url in self.sitemaps)
+        self.drop_index()
+
+    def drop_index(self) -> None:
+        self._heads: Sequence[str] = ()
+        self._nodes: Sequence[_Node] = ()
+        self.needs_index = bool(self._packed)
+
+    def build_index(self) -> int:
+        """File the rules under their text before the first wildcard, and return the memory taken.
+
+        A URL then meets only those whose head it starts with.
+        """
         nodes: dict[str, _Node] = {}
-        distinct = set(rules)
-        if not all(allow for allow, _ in distinct):
-            for allow, pattern in distinct:
-                self.size += _file_rule(nodes, allow, pattern)
+        size = sum(_file_rule(nodes, line[0] == "+", line[1:]) for line in self._packed.split("\n"))
         self._heads = sorted(nodes)
         self._nodes = [nodes[head] for head in self._heads]
         _link_parents(self._nodes)
+        self.needs_index = False
+        return size
 
     @classmethod
     def from_response(cls, status: int, body: bytes, agent: str, url: str | None = None) -> Self:
@@ -78,8 +91,10 @@ class RobotsRules:
 
     def allows(self, url: str) -> bool:
         """Whether a normalised URL may be fetched: the longest matching rule decides."""
-        if not self._heads:
+        if not self._packed:
             return True
+        if self.needs_index:
+            self.build_index()
         path = urls.target(url)
         if "%" in path:
             path = _unescape(path)
@@ -140,7 +155,7 @@ def _spellings(pattern: str) -> set[str]:
     return {pattern, path + mark + plain, path + mark + plain.replace("/", "%2F")}
 
 
-def _link_parents(nodes: list[_Node]) -> None:
+def _link_parents(nodes: Sequence[_Node]) -> None:
     """Point each of the sorted nodes to the one with the longest head that its own starts with."""
     parent = None
     for node in nodes:
@@ -214,9 +229,9 @@ def _read(body: bytes, agent: bytes) -> tuple[_Group, list[str]]:
 
 def _records(body: bytes) -> Iterator[tuple[bytes, bytes]]:
     """The lower-case name and the value of each known line. Both are empty for a blank line."""
-    if len(body) > _MAX_BYTES:
+    if len(body) > MAX_BYTES:
         # Half a rule would say something else than the whole.
-        body = body[: max(body.rfind(end, 0, _MAX_BYTES + 1) for end in (b"\n", b"\r")) + 1]
+        body = body[: max(body.rfind(end, 0, MAX_BYTES + 1) for end in (b"\n", b"\r")) + 1]
     if bom := _BOM.match(body):
         body = body[bom.end() :]
     for line in body.splitlines():

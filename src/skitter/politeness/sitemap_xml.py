@@ -59,9 +59,6 @@ class XmlLocations:
                 break
         self._pending = "" if self._is_html else text[position:]
 
-    def close(self, *, whole: bool) -> None:
-        """A location that was never closed may be cut short, so it is dropped."""
-
     def _read_section(self, text: str, position: int, end: str) -> int:
         found = text.find(end, position)
         stop = found if found >= 0 else max(position, len(text) - len(end) + 1)

@@ -44,8 +44,9 @@ class SitemapParser:
             self._unpack(chunk[offset : offset + _PIECE])
 
     def close(self) -> None:
-        if self._reader is not None:
-            self._reader.close(whole=self._gzip is None or self._gzip.eof)
+        """Take a last line without a break, unless it may have been cut short."""
+        if isinstance(self._reader, _TextLocations) and (self._gzip is None or self._gzip.eof):
+            self._reader.feed("\n")
 
     def _unpack(self, data: bytes) -> None:
         while data:
@@ -113,10 +114,6 @@ class _TextLocations:
         self._line = text[last_break:] if 0 <= last_break >= len(text) - _MAX_URL_LENGTH else ""
         for location in _URL_LINE.findall(text):
             self._add(location, False)
-
-    def close(self, *, whole: bool) -> None:
-        if whole:
-            self.feed("\n")
 
 
 def _check_size(size: int) -> None:

@@ -63,11 +63,15 @@ class SitemapLoader(RequestList):
         name: str | None = None,
     ) -> None:
         self.filters = Filters(include, exclude)
+        #: As given, with any credentials.
+        self.urls = [sitemaps] if isinstance(sitemaps, str) else list(sitemaps)
+        #: Stands for each of its pages, so that a run can check their route.
+        self.page = Request("/", label=None if route is None else route.label)
         requests = []
-        for given in [sitemaps] if isinstance(sitemaps, str) else sitemaps:
+        for given in self.urls:
             url = as_request(given).url
             root = f"{urls.origin(url)}/"
-            pages = {"label": None if route is None else route.label, "depth": 0}
+            pages = {"label": self.page.label, "depth": 0}
             targets = [f"{root}robots.txt", f"{root}sitemap.xml"] if url == root else [url]
             for target in targets:
                 requests.append(sitemap_request(target, root, pages | {"guess": url == root}))

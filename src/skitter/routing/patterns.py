@@ -1,5 +1,6 @@
 """Matching URLs against globs, regular expressions and predicates."""
 
+import inspect
 import re
 from collections.abc import Callable, Iterable
 from urllib.parse import unquote
@@ -22,8 +23,11 @@ def as_patterns(name: str, given: Patterns) -> tuple[Pattern, ...]:
     patterns = (given,) if is_one else tuple(given)  # type: ignore[arg-type]
     for pattern in patterns:
         is_glob = isinstance(pattern, str) and pattern and not _UNDECODED.search(pattern)
-        if not (is_glob or isinstance(pattern, re.Pattern) or callable(pattern)):
+        is_regex = isinstance(pattern, re.Pattern) and isinstance(pattern.pattern, str)
+        if not (is_glob or is_regex or callable(pattern)):
             raise ValueError(f"{name}: {pattern!r} is not a glob, regular expression or function")
+        if callable(pattern) and inspect.iscoroutinefunction(pattern):  # It would match every URL.
+            raise TypeError(f"{name}: {pattern!r} must be a plain function, not an async one")
     return patterns  # type: ignore[return-value]
 
 
@@ -69,5 +73,10 @@ def glob_to_regex(glob: str) -> re.Pattern[str]:
         pieces = [re.escape(piece) for piece in (chunk[:-1] if spans_folders else chunk).split("*")]
         pieces[-1] += r"\Z" if is_last else "(?=/)" if spans_folders else ""
         body = pieces[0] + "".join(f"(?>[^/]*?{piece})" for piece in pieces[1:])
-        regex += f"(?>.*?{body})" if number else body
+        if not number:
+            regex += body
+        elif len(pieces) > 1 and "/" not in pieces[0]:  # One try in each segment is enough.
+            regex += f"(?>(?:[^/]*+/)*?(?>[^/]*?{pieces[0]}){body.removeprefix(pieces[0])})"
+        else:
+            regex += f"(?>.*?{body})"
     return re.compile(regex, re.DOTALL)

@@ -67,8 +67,15 @@ class Route(Generic[T]):
         """Read on first use, when the types that the annotation names have been defined."""
         first = next(iter(inspect.signature(self.handler).parameters.values()))
         holder = type("holder", (), {"__annotations__": {"context": first.annotation}})
-        module = getattr(inspect.unwrap(self.handler), "__globals__", {})
-        hint = typing.get_type_hints(holder, module, self._names, include_extras=True)["context"]
+        module = getattr(inspect.unwrap(_function_of(self.handler)), "__globals__", {})
+        # Linters move an import that only annotations use under `if TYPE_CHECKING`.
+        names = {"Context": Context, "skitter": sys.modules["skitter"], **module, **self._names}
+        try:
+            hint = typing.get_type_hints(holder, names, names, include_extras=True)["context"]
+        except NameError as error:
+            if not self._validate:
+                return Any
+            raise NameError(f"the annotation of {self.handler!r} cannot be read: {error}") from None
         schema = typing.get_args(hint)[0] if typing.get_origin(hint) is Context else Any
         return Any if isinstance(schema, TypeVar) else schema
 
@@ -112,7 +119,8 @@ class Router:
     def __init__(
         self, *, timeout: float = HANDLER_SECONDS, validate: bool = True, version: object = None
     ) -> None:
-        check_number("timeout", timeout)
+        check_number("timeout", timeout, required=True)
+        _check_validate(validate)
         self.version = version
         self.routes: dict[str | None, Route[Any]] = {}
         self.middleware: list[Handler[Any]] = []
@@ -155,7 +163,7 @@ class Router:
 
     def use(self, middleware: Handler[Any]) -> Handler[Any]:
         """Run the decorated function before every handler, in the order of registration."""
-        check_handler(middleware)
+        _check_page_handler(middleware)
         self.middleware.append(middleware)
         return middleware
 
@@ -163,11 +171,12 @@ class Router:
         self, label: str | None, timeout: float | None, validate: bool | Callable[[Any], Any] | None
     ) -> Callable[[Handler[T]], Route[T]]:
         check_number("timeout", timeout)
+        _check_validate(True if validate is None else validate)
         # Annotations written as text can name classes that are local to the caller.
         names = sys._getframe(2).f_locals
 
         def register(handler: Handler[T]) -> Route[T]:
-            check_handler(handler)
+            _check_page_handler(handler)
             if label in self.routes:
                 what = "a default route" if label is None else f"a route labelled {label!r}"
                 raise ValueError(f"the router already has {what}")
@@ -193,8 +202,26 @@ class Router:
 
 
 def check_handler(handler: object) -> None:
-    called = (
-        handler if inspect.isroutine(handler) else getattr(handler, "func", type(handler).__call__)
-    )
-    if not (inspect.iscoroutinefunction(called) or inspect.iscoroutinefunction(handler)):
+    if not any(map(inspect.iscoroutinefunction, (handler, _function_of(handler)))):
         raise TypeError(f"a handler must be an async function, not {handler!r}")
+
+
+def _check_page_handler(handler: Handler[Any]) -> None:
+    check_handler(handler)
+    try:
+        inspect.signature(handler, follow_wrapped=False).bind("context")
+    except TypeError:
+        raise TypeError(f"a handler must take one argument, its context: {handler!r}") from None
+
+
+def _check_validate(validate: object) -> None:
+    is_plain_function = callable(validate) and not inspect.iscoroutinefunction(validate)
+    if not (isinstance(validate, bool) or is_plain_function):
+        raise TypeError(f"validate must be True, False or a plain function, not {validate!r}")
+
+
+def _function_of(handler: Any) -> Any:
+    """The function behind a partial or a callable object."""
+    if inspect.isroutine(handler):
+        return handler
+    return getattr(handler, "func", type(handler).__call__)
