@@ -56,3 +56,12 @@ def test_a_very_deep_list_is_still_markdown():
     assert text.startswith("- level0\n")
     assert "level11" in text
     assert "<" not in text
+
+
+def test_what_code_holds_changes_nothing_outside_it():
+    text = markdown(r"<p>max_pages <kbd>a\_b</kbd><kbd>&amp;#160;</kbd><p>&nbsp;<pre>c\_d</pre>")
+    assert text == "max_pages `a\\_b` `&#160;`\n\n```\nc\\_d\n```"
+
+
+def test_a_reference_that_is_written_out_stays_text():
+    assert markdown("<p>&amp;#160;<p>&nbsp;<p>b") == "\\&#160;\n\nb"

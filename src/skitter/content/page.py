@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Self
 
-from turbohtml import Document
+from turbohtml import Document, Element
 
 from skitter import urls
 from skitter.checks import check_count
@@ -13,7 +13,6 @@ from skitter.content.converters import Converted
 from skitter.content.formats import Kind, kind_of
 from skitter.content.forms import FormValue, Submission
 from skitter.content.lazy import lazy
-from skitter.content.markdown import Content
 from skitter.content.metadata import metadata_of, title_of
 from skitter.content.nodes import Node
 from skitter.content.options import ContentOptions
@@ -127,7 +126,7 @@ class Page:
         if self._source and self._source.text is not None:
             return self._source.text
         _ = self._markdown  # first, since writing the text spoils the tree
-        return markdown.to_text(self._content.root)
+        return markdown.to_text(self._content)
 
     @lazy
     def html(self) -> str:
@@ -296,7 +295,7 @@ class Page:
         return links.all_hrefs(self._tree)
 
     @lazy
-    def _content(self) -> Content:
+    def _content(self) -> Element:
         _ = self.base_url, self.title, self.encoding
         if self._fetched:  # a crawl mostly wants these too, and they cost less than another parse
             _ = self.metadata, self._hrefs

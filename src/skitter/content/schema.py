@@ -159,8 +159,8 @@ def _value(field: _Field, match: Element | str, addresses: Addresses) -> Any:
     elif field.type == "markdown":
         root = Element("div", None, [deepcopy(match)])
         markdown.fix_typeset_maths(root)
-        content = markdown.mend(root, addresses, typesets=False, hidden_too=False)
-        return markdown.to_markdown(content)
+        markdown.mend(root, addresses, typesets=False, hidden_too=False)
+        return markdown.to_markdown(root)
     elif field.type == "url":
         text = image_source(match) if match.tag == "img" else match.attr("href", match.attr("src"))
     elif field.type == "date":

@@ -1,8 +1,5 @@
 """GitHub-flavoured Markdown: turbohtml's writer, on a tree that is first mended for it."""
 
-import re
-from typing import NamedTuple
-
 from turbohtml import Document, Element, Markdown, Text
 
 from skitter.content.grid import cells_of
@@ -18,41 +15,24 @@ from skitter.content.markdown.inline import (
 )
 from skitter.content.markdown.links import Addresses, fix_images, fix_links
 from skitter.content.markdown.maths import fix_typeset_maths, fix_written_maths
-from skitter.content.markdown.raw import RAW, finish, write_raw
+from skitter.content.markdown.raw import RAW, SHIELD, finish, write_raw
 from skitter.content.markdown.tables import OWN_TABLE, fix_table, write_table
 from skitter.content.options import ContentOptions
 from skitter.content.text import BLOCKS, one_line
 
-__all__ = ["Content", "content_of", "fix_typeset_maths", "mend", "narrow", "to_markdown", "to_text"]
+__all__ = ["content_of", "fix_typeset_maths", "mend", "narrow", "to_markdown", "to_text"]
 
 _CODE_BLOCKS = ("pre", "xmp", "listing", "plaintext")
 _EARLY_TAGS = (*structure.EARLY, *_CODE_BLOCKS, "table", "img", "dialog", "br")
 _LATE_TAGS = (*structure.LATE, "table")
-_INNER_UNDERSCORES = re.compile(r"\\_(?<=[^\W_]\\_)(?=[^\W_])")
-_WIDE_SPACE = re.compile(r"&#(160|819[2-9]|820[0-2]|8239|8287|12288);")
-_BLANK_PARAGRAPH = re.compile(r"\n\n[^\S\0-\x7f][^\S\n]*+(?=\n\n|\Z)")
-_FENCE = re.compile(r"(```++)[^`\n]*+\n")
-_BEFORE_FENCE = re.compile(r"(?:[ >]|[-+*] |\d+[.)] )*+")
-_GAP = re.compile(r"\n\n\n+")
-
-_STYLE = Markdown(
-    converters={
-        RAW: write_raw,
-        OWN_TABLE: write_table,
-        OWN_EMPHASIS: write_emphasis,
-        "sup": write_script,
-        "sub": write_script,
-    }
-)
-
-
-class Content(NamedTuple):
-    """A mended tree."""
-
-    root: Element
-    #: Whether its text holds what would pass for the writer's own escapes.
-    has_escapes: bool
-    has_references: bool
+_WRITERS = {
+    RAW: write_raw,
+    OWN_TABLE: write_table,
+    OWN_EMPHASIS: write_emphasis,
+    "sup": write_script,
+    "sub": write_script,
+}
+_STYLE = Markdown(converters=_WRITERS)
 
 
 def narrow(document: Document, options: ContentOptions) -> bool:
@@ -72,7 +52,7 @@ def narrow(document: Document, options: ContentOptions) -> bool:
 
 def content_of(
     document: Document, base: str, options: ContentOptions, *, whole: bool = False
-) -> Content:
+) -> Element:
     """Cut the document down to the content that `options` choose, ready to be written."""
     encoding = document.encoding
     kept = narrow(document, options)
@@ -91,7 +71,7 @@ def content_of(
     return mend(root, Addresses(base, encoding), typesets=typesets, hidden_too=kept)
 
 
-def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: bool) -> Content:
+def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: bool) -> Element:
     structure.flatten_depths(root)
     found: dict[str, list[Element]] = {"pre": [], "img": [], "dialog": [], "br": []}
     for element in list(root.iter_elements(_EARLY_TAGS)):
@@ -108,10 +88,9 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
             found["pre"].append(listing)
     if not hidden_too:
         structure.drop_hidden(root, found["dialog"])
-    fix_code_blocks(root, found["pre"])
+    fix_code_blocks(found["pre"], found["br"])
     fix_images([image for image in found["img"] if image.parent is not None], addresses)
-    text = root.text
-    fix_written_maths(root, text, everywhere=typesets)
+    fix_written_maths(root, everywhere=typesets)
     fix_links(root, addresses)
     if found["br"]:
         fix_breaks(root)
@@ -125,38 +104,14 @@ def mend(root: Element, addresses: Addresses, *, typesets: bool, hidden_too: boo
     for table in tables:
         if table.tag == "table":  # a table in a cell has become lines by now
             fix_table(table)
-    # One character is found many times faster than two.
-    return Content(root, "\\" in text and "\\_" in text, "&" in text and "&#" in text)
+    return root
 
 
-def to_markdown(content: Content) -> str:
-    markdown = finish(content.root.to_markdown(_STYLE))
-    # Inside a word an underscore is never emphasis. Escaped, snake_case cannot be searched for.
-    if "\\" in markdown and not content.has_escapes:
-        markdown = _INNER_UNDERSCORES.sub("_", markdown)
-    if "&" in markdown and not content.has_references:
-        markdown, spaces = _WIDE_SPACE.subn(lambda space: chr(int(space[1])), markdown)
-        if spaces:
-            markdown = _BLANK_PARAGRAPH.sub("", f"\n\n{markdown}").lstrip("\n")
-    return _close_gaps(markdown)
-
-
-def _close_gaps(markdown: str) -> str:
-    """Drop the blank lines that empty elements leave, but not those in code."""
-    pieces = []
-    done = at = 0
-    for gap in _GAP.finditer(markdown):
-        start = gap.start()
-        while at < start and (fence := _FENCE.search(markdown, at, start + 1)):
-            at = fence.end()
-            line = markdown.rfind("\n", 0, fence.start()) + 1
-            if _BEFORE_FENCE.fullmatch(markdown, line, fence.start()):
-                end = markdown.find(fence[1], at)
-                at = end + len(fence[1]) if end >= 0 else len(markdown)
-        if at <= start + 1:
-            pieces.append(markdown[done:start])
-            done = at = gap.end()
-    return "\n\n".join([*pieces, markdown[done:]])
+def to_markdown(root: Element) -> str:
+    """Write a mended tree."""
+    # Converters slow the writer by a third, and few pages need one.
+    style = _STYLE if next(root.iter_elements(_WRITERS), None) else None
+    return finish(root.to_markdown(style))
 
 
 def to_text(root: Element) -> str:
@@ -165,4 +120,4 @@ def to_text(root: Element) -> str:
     for table in root.select("table"):
         rows = ("\t".join(map(one_line, cells_of(row))) for row in table.select("tr"))
         table.replace_with(Element("pre", None, [Text("\n".join(filter(str.strip, rows)))]))
-    return root.to_text()
+    return root.to_text().replace(SHIELD, "")

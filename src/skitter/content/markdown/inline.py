@@ -1,6 +1,5 @@
 """Emphasis, code spans, superscripts and line breaks."""
 
-import re
 from itertools import takewhile
 
 from turbohtml import Element, Node, Text
@@ -17,29 +16,12 @@ KINDS = {
 _MARKS = {"strong": "**", "em": "*", "del": "~~"}
 _EMPHASIS = ", ".join(KINDS)
 _ONE_LINE = "a[href], code, h1, h2, h3, h4, h5, h6"
-_SYNONYMS = ({"b", "strong"}, {"i", "em"})
 _APART = BLOCKS | {"body", "br"}
 _VISIBLE_WHEN_EMPTY = _APART | {"img", "input"}
 # turbohtml takes a converter's content for the start of a line: it escapes "-", and looks ahead
 # without limit for the end of a list number. This stands first, and is taken off again.
 _LEAD = "%"
 _FURTHEST = 16  # nodes searched for a neighbouring character
-_SOURCE_WRAP = re.compile(r"[ \t\n]++")
-
-
-def fix_code_span(code: Element) -> None:
-    """Markdown cannot set two code spans side by side, or a link inside one."""
-    if "\n" in code.text:  # the source was wrapped here, and its indent is no part of the code
-        for node in code.descendants:
-            if type(node) is Text:
-                node.data = _SOURCE_WRAP.sub(" ", node.data)
-    before = code.previous_sibling
-    if type(before) is Element and before.tag == "code":
-        before.extend(code.children)
-        code.extract()
-    elif len(code) == 1 and type(link := code[0]) is Element and link.attr("href"):
-        link.wrap_children(Element("code"))
-        code.tag = "span"
 
 
 def fix_emphasis(element: Element) -> None:
@@ -68,7 +50,7 @@ def fix_emphasis(element: Element) -> None:
     if type(before) is Element and KINDS.get(before.tag) == kind:
         before.extend(element.children)
         element.extract()
-    elif type(outer := element.parent) is Element and {outer.tag, element.tag} in _SYNONYMS:
+    elif type(outer := element.parent) is Element and KINDS.get(outer.tag) == kind:
         element.tag = "span"
 
 
@@ -150,7 +132,7 @@ def _shows(node: Node) -> bool:
 def fix_script(element: Element) -> None:
     if has_blocks(element) or is_blank(element):
         element.tag = "span"
-    elif element.closest("code, kbd, samp"):
+    elif element.closest("code"):
         spell_script(element)
     else:
         _move_spaces_out(element)

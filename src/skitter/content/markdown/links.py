@@ -60,6 +60,7 @@ class Addresses:
 
 def fix_links(root: Element, addresses: Addresses) -> None:
     absolute = addresses.absolute
+    last = None
     for link in list(root.iter_elements("a")):
         href = link.attr("href")
         if href is None:
@@ -77,14 +78,13 @@ def fix_links(root: Element, addresses: Addresses) -> None:
         if url is None:
             link.tag = "span"
             continue
-        attrs = link.attrs
-        attrs["href"] = url
+        link.attrs["href"] = url
         if (title := link.attr("title")) is not None and title.endswith(text.removesuffix("()")):
-            del attrs["title"]
+            del link.attrs["title"]
         # Menus and tags leave the gap between their links to a style sheet.
-        before = text[:1].isupper() and link.previous_sibling
-        if type(before) is Element and before.tag == "a":
+        if text[:1].isupper() and last and last.next_sibling == link:
             link.insert_before(Text(" "))
+        last = link
         if len(text) > _LONG_LINK and (block := next(link.iter_elements(BLOCKS), None)):
             move_link(link, block)
 

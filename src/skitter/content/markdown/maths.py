@@ -18,7 +18,6 @@ _DELIMITED = re.compile(
     r"|\$\$(?P<display2>[^$]++)\$\$"
     r"|(?<![\w$])\$(?P<inline2>[^\s$][^$\n]*+)(?<!\s)\$(?![\w$])"
 )
-_OPENING = re.compile(r"\\(?:[([]|begin\{)")
 _COMMENT = re.compile(r"(?<!\\)%.*")
 # TeX ignores a space here, and a reader without maths then sees no tag or link.
 _MARKUP = re.compile(r"<(?=[A-Za-z/!?])|\](?=\()")
@@ -74,18 +73,16 @@ def _fix_mathml(math: Element) -> None:
         whole.replace_with(formula(tex, display=display))
 
 
-def fix_written_maths(root: Element, all_text: str, *, everywhere: bool) -> None:
+def fix_written_maths(root: Element, *, everywhere: bool) -> None:
     """Keep TeX that stands in the text from being escaped like prose."""
-    if "$" not in all_text and not ("\\" in all_text and _OPENING.search(all_text)):
-        return
-    for element in root.select("[class*=mat]"):  # much cheaper than the two names
-        if element.matches(".math, .arithmatex") and not element.select_one(f"{RAW}, pre, code"):
+    for element in root.select(".math") + root.select(".arithmatex"):
+        if not element.select_one(f"{RAW}, pre, code"):
             element.normalize()
             for text in [node for node in element if type(node) is Text]:
                 if text.data.lstrip().startswith("\\begin{"):
                     text.replace_with(formula(text.data, display=True))
             _split_formulas(element)
-    if everywhere:
+    if everywhere and ("$" in (all_text := root.text) or "\\" in all_text):
         _split_formulas(root)
 
 
@@ -102,5 +99,5 @@ def _split_formulas(root: Element) -> None:
             nodes.append(Text(data[end : found.start()]))
             nodes.append(formula(found[kind], display=kind.startswith("display")))
             end = found.end()
-        if nodes and text.parent and not text.parent.closest(f"{RAW}, pre, code, kbd, samp, tt"):
+        if nodes and text.parent and not text.parent.closest(f"{RAW}, pre, code"):
             text.replace_with(*nodes, Text(data[end:]))

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from turbohtml import Element, Node, Text, XPath
 
+from skitter.content.markdown.code import fix_code_span
 from skitter.content.markdown.inline import (
     KINDS,
-    fix_code_span,
     fix_emphasis,
     fix_script,
     part_from_block,
@@ -95,6 +95,12 @@ def _to_block(element: Element) -> None:
 
 def _to_code(element: Element) -> None:
     element.tag = "code"
+
+
+def _fix_key(key: Element) -> None:
+    if type(before := key.previous_sibling) is Element and before.tag == "code":
+        key.insert_before(Text(" "))
+    key.tag = "code"
 
 
 def _keep_apart(element: Element) -> None:
@@ -254,6 +260,8 @@ EARLY: dict[str, Fix] = {
     "button": _fix_button,
     "label": _keep_apart,
     "tt": _to_code,
+    "samp": _to_code,
+    "kbd": _fix_key,
     "dl": _fix_contents,
     "dt": _fix_term,
 }

@@ -1,7 +1,8 @@
 """Reshape tables into what GFM can hold: a header and rows of one-line cells."""
 
+from collections import Counter
 from copy import deepcopy
-from itertools import pairwise
+from itertools import chain, pairwise
 
 from turbohtml import Element, Node, Text
 
@@ -14,7 +15,8 @@ from skitter.content.text import BLOCKS, first_text, has_text
 OWN_TABLE = "_table"
 
 _RULES = {"left": ":---", "center": ":---:", "right": "---:"}
-_BREAKING = tuple(BLOCKS - {"caption", "tbody", "td", "tfoot", "th", "thead", "tr"} | {"br"})
+_LINES = BLOCKS | {"br"}
+_BREAKING = tuple(_LINES - {"caption", "tbody", "td", "tfoot", "th", "thead", "tr"})
 # DocBook lays out a note as an icon beside a label and the text.
 _NOTICE = f":is({NOTICE_BOX}) > table:has(> * > tr > td[rowspan]:first-child > img)"
 _BULLETS = ("• ", "◦ ")
@@ -89,16 +91,18 @@ def _is_plain(table: Element, grid: Grid) -> bool:
 
 def _rebuild(table: Element, grid: Grid, columns: list[list[Element]]) -> None:
     """Give every row the same number of cells. A short merged cell is repeated downwards."""
-    spare: dict[Element, bool] = {}
+    uses = Counter(chain(*grid.head, *grid.body))
+    moved: dict[Element, list[Node]] = {}
 
     def content(cell: Element | None) -> list[Node]:
         if cell is None:
             return []
-        if cell not in spare:
-            spare[cell] = len(cell.inner_html) <= MAX_REPEATED
-        elif not spare[cell]:
-            return []
-        return [deepcopy(child) for child in cell]
+        if cell not in moved:
+            moved[cell] = nodes = list(cell)
+            if uses[cell] > 1 and len(cell.inner_html) > MAX_REPEATED:
+                moved[cell] = []
+            return nodes
+        return [deepcopy(node) for node in moved[cell]]
 
     if len(grid.head) == 1:
         columns = [[cell] if cell else [] for cell in _starts(grid.head[0])]
@@ -123,9 +127,9 @@ def _flatten_cells(table: Element, grid: Grid) -> None:
     if next(table.iter_elements(_BREAKING), None) is None:
         return
     for cell in dict.fromkeys(cell for row in (*grid.head, *grid.body) for cell in row):
-        if cell is None:
+        if cell is None or not cell.select_one("*"):
             continue
-        blocks = [part for part in cell.iter_elements() if part.tag in BLOCKS or part.tag == "br"]
+        blocks = list(cell.iter_elements(_LINES))
         if blocks and not (len(blocks) == len(cell) == 1 and blocks[0].tag == "p"):
             _flatten(cell, blocks)
 
