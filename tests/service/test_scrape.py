@@ -169,11 +169,12 @@ def test_a_storage_that_fails_is_a_503_and_then_forgotten(service, site, monkeyp
     assert service.ann.scrape(site.url()).status_code == 200
 
 
-def test_a_pause_past_the_deadline_is_not_waited_for(ann, serve):
+def test_a_pause_past_the_deadline_is_not_waited_for(service, ann, serve):
     site = serve({"/": Reply(status=429, headers={"Retry-After": "600"})})
     reply = ann.scrape(site.url(), timeout=200_000)
     assert (reply.status_code, reply.json()["code"]) == (429, "HOST_PAUSED")
     assert 500 < int(reply.headers["retry-after"]) <= 600
+    until(lambda: not any(pace.users for pace in service.service.commons.politeness.hosts()))
 
 
 def test_a_large_job_does_not_hold_up_a_single_page(start, serve):

@@ -24,8 +24,6 @@ if TYPE_CHECKING:
 
 PLAIN_HTTP = Render(mode="never")
 UNAVAILABLE = "robots.txt unavailable"
-#: A long run tries an unreachable robots.txt again after this many seconds.
-_FAILURE_SECONDS = 300.0
 _MOST_FAILURES = 10_000
 #: RFC 9309 lets a crawler treat these as it does a missing file.
 _AS_IF_MISSING = ("redirect loop", "bad redirect")
@@ -35,6 +33,8 @@ _ENOUGH = "the rest of robots.txt is ignored"
 class RobotsDesk(Consumer):
     obeys_robots = False
     most_redirects = 10
+    #: A long run tries an unreachable robots.txt again after this many seconds.
+    failure_seconds = 300.0
 
     def __init__(self, engine: "Engine") -> None:
         self._engine = engine
@@ -115,7 +115,7 @@ class RobotsDesk(Consumer):
         self._waiters[key].insert(0, answered)  # Each goes to the front of its lane, last first.
 
     def _remember_failure(self, origin: str, error: RequestError) -> None:
-        self._failures[origin] = (error, time.monotonic() + _FAILURE_SECONDS)
+        self._failures[origin] = (error, time.monotonic() + self.failure_seconds)
         if len(self._failures) > _MOST_FAILURES:
             del self._failures[next(iter(self._failures))]
 

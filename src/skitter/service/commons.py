@@ -15,7 +15,7 @@ from skitter.engine.settle import as_request_error
 from skitter.errors import RequestError
 from skitter.fetching.cache import Cache
 from skitter.fetching.guard import EgressGuard, Resolver
-from skitter.fetching.sessions import Session, Sessions
+from skitter.fetching.sessions import Sessions
 from skitter.politeness import Politeness
 from skitter.routing.context import Context
 from skitter.routing.router import Router
@@ -66,12 +66,10 @@ class Commons:
         try:
             yield sessions
         finally:
-            await self.close_session(sessions.get(time.monotonic()))
-
-    async def close_session(self, session: Session) -> None:
-        if self.fetcher.stats()["browsers"]:
-            await shielded(self.fetcher.close_session(session.id))
-        session.retire()  # A browser that is still starting closes it later.
+            session = sessions.get(time.monotonic())
+            session.retire()  # Also reaches a browser that is still starting.
+            if self.fetcher.stats()["browsers"]:
+                await shielded(self.fetcher.close_session(session.id))
 
     @contextmanager
     def watching(

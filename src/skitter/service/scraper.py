@@ -1,7 +1,7 @@
 """Fetching single pages for callers who are waiting.
 
-An engine costs a quarter of a page's time to start and stop, so the scrapes that a caller sends
-within half a second share one. No longer, since an engine remembers a site as unreachable.
+An engine costs a quarter of a page's time to start and stop, so a caller's scrapes share one for as
+long as they keep coming.
 """
 
 import asyncio
@@ -25,11 +25,11 @@ from skitter.fetching.sessions import Session, Sessions
 from skitter.request import Request, as_request
 from skitter.response import Response
 from skitter.service.commons import Commons
-from skitter.service.tabs import session_of
 
 #: Someone is waiting, so a dead site is reported within a second or so.
 QUICK_RETRY = Retry(max_retries=2, backoff=0.25)
-_SHIFT_SECONDS = 0.5
+_WATCH_SECONDS = 0.5
+_UNREACHABLE_SECONDS = 1.0
 
 
 class _Scrape(Send):
@@ -48,11 +48,11 @@ class _Scrape(Send):
 
 
 class _Shift:
-    """An engine and its scrapes. It stops once it is closed to more and they have ended."""
+    """An engine and its scrapes. It stops soon after the last of them."""
 
     def __init__(self, parts: Parts) -> None:
         self.engine = Engine(parts, Plan(keep_alive=True), ListLedger())
-        self.is_open = True
+        self.engine.robots.failure_seconds = _UNREACHABLE_SECONDS
         self.scrapes: dict[Job, _Scrape] = {}
         self.task = asyncio.create_task(self._run())
 
@@ -64,13 +64,13 @@ class _Shift:
             for scrape in self.scrapes.values():
                 scrape.end(error)
         finally:
-            self.is_open = False
             watch.cancel()
 
     async def _watch(self) -> None:
         while True:
-            await asyncio.sleep(_SHIFT_SECONDS)
-            self.close()
+            await asyncio.sleep(_WATCH_SECONDS)
+            if not self.scrapes:
+                self.stop()
             for job, scrape in self.scrapes.items():
                 self._check_pause(job, scrape)
 
@@ -82,13 +82,8 @@ class _Shift:
             message = f"the site has asked for a pause of {until - now:.0f} s"
             scrape.end(RequestError(message, cause="host paused", retry_after=until - now))
 
-    def close(self) -> None:
-        self.is_open = False
-        self._stop_if_over()
-
-    def _stop_if_over(self) -> None:
-        if not (self.is_open or self.scrapes):
-            self.engine.stop(at_once=True)
+    def stop(self) -> None:
+        self.engine.stop(at_once=True)
 
     async def fetch(
         self, request: Request, options: FetchOptions, session: Session, seconds: float
@@ -108,12 +103,18 @@ class _Shift:
         finally:
             del self.scrapes[job]
             if job in engine.errands:
-                engine.errands.remove(job)
-                engine.dispatcher.abandon(job)
-                job.cached = None  # As the engine does for a job that it settles.
-            self._stop_if_over()
+                self._drop(job)
             if job.task is not None and not job.task.done():
                 await shielded(asyncio.wait([job.task]))
+
+    def _drop(self, job: Job) -> None:
+        self.engine.errands.remove(job)
+        self.engine.dispatcher.abandon(job)
+        # Neither a host's long pause nor a cycle through the cache's entry may keep it in memory.
+        job.lanes.remove(
+            urls.host_and_port(job.hop.url), lambda each: each is job, time.monotonic()
+        )
+        job.cached = None
 
 
 class Scraper:
@@ -131,7 +132,7 @@ class Scraper:
                 yield
             finally:
                 for shift in self._shifts:
-                    shift.close()
+                    shift.stop()
                 await asyncio.gather(*[shift.task for shift in self._shifts])
 
     async def fetch(
@@ -142,17 +143,16 @@ class Scraper:
         # To probe a host an engine repeats an earlier request, which must hold no credentials.
         is_private = request.headers or options.headers
         shift = None if is_private else self._latest.get(party)
-        if shift is None or not shift.is_open or shift.engine.is_stopping:
+        if shift is None or shift.engine.is_stopping:
             shift = self._start_shift()
-            if is_private:
-                shift.is_open = False
-            else:
+            if not is_private:
                 self._latest[party] = shift
-        session = session_of(party)
         try:
-            return await shift.fetch(request, options, session, seconds)
+            async with self._commons.sessions(party) as sessions:
+                return await shift.fetch(request, options, sessions.get(time.monotonic()), seconds)
         finally:
-            await self._commons.close_session(session)
+            if is_private:
+                shift.stop()
 
     def _start_shift(self) -> _Shift:
         self._shifts.add(shift := _Shift(self._parts))

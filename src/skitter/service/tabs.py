@@ -1,13 +1,11 @@
 """The service's fetcher, which shares the browser's tabs fairly."""
 
 import asyncio
-import os
 import time
 from collections import defaultdict
 
 from skitter.fetching.adaptive import Adaptive
 from skitter.fetching.browser import Browser
-from skitter.fetching.cookies import CookieJar
 from skitter.fetching.http import Http
 from skitter.fetching.sessions import Session, Sessions
 from skitter.request import Request
@@ -15,15 +13,8 @@ from skitter.response import Response
 from skitter.service.settings import Settings
 
 
-def session_of(party: str) -> Session:
-    """Says whose pages these are. A caller's jobs are one party, and its other calls another."""
-    session = Session(os.urandom(8).hex(), None, CookieJar())
-    session.user_data["party"] = party
-    return session
-
-
 class PartySessions(Sessions):
-    """The same for a run, whose session is saved and restored."""
+    """Says whose pages these are. A caller's jobs are one party, and its other calls another."""
 
     def __init__(self, party: str) -> None:
         super().__init__()
