@@ -2,6 +2,8 @@
 
 import gc
 import ssl
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,6 +11,7 @@ import trustme
 
 from skitter.errors import StorageError
 from skitter.response import Response
+from skitter.service import documents
 from skitter.storage.sql.cache import SqlCache
 from tests.browser.helpers import filled
 from tests.servers import Reply, html, redirect
@@ -135,6 +138,19 @@ def test_one_scrape_ends_without_harm_to_the_callers_others(service, serve, door
         until(lambda: service.operator.figures()["running"] == 1)
         door.open()
     assert patient.result()["metadata"]["title"] == "Late"
+
+
+def test_large_pages_are_read_two_at_a_time(ann, serve, monkeypatch):
+    site, threads, read = serve({"*": "<p>word " * 140_000}), set(), documents._read
+
+    def noting(page, order):
+        threads.add(threading.get_ident())
+        time.sleep(0.2)
+        return read(page, order)
+
+    monkeypatch.setattr(documents, "_read", noting)
+    status = ann.crawl([site.url(f"/{number}") for number in range(5)], formats=["links"])
+    assert (status["completed"], len(threads)) == (5, 2)
 
 
 def test_a_site_that_was_down_is_soon_tried_again(ann, serve):

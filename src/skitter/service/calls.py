@@ -50,7 +50,7 @@ class Calls:
                 caller.name, body.url, order.options, order.timeout
             )
             page = Page.from_response(response, order.content)
-            document = await document_of(page, response, body.url, order, keep)
+            document = await document_of(page, response, body.url, order, keep, commons.readers)
         except RequestError as error:
             commons.note_failure(body.url, error)
             raise page_failed(error) from None
@@ -98,7 +98,9 @@ class Calls:
         keep = partial(self._artifacts.keep, caller.name, "", None)
 
         async def read(ctx: Context[None]) -> None:
-            document = await document_of(ctx.page, ctx.response, ctx.request.url, order, keep)
+            document = await document_of(
+                ctx.page, ctx.response, ctx.request.url, order, keep, self._commons.readers
+            )
             await bounds.follow(ctx)
             take(document)
 

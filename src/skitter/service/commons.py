@@ -3,6 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, contextmanager
 from typing import Any, Unpack
 
@@ -25,6 +26,8 @@ from skitter.service.tabs import PartySessions, ServiceFetcher
 from skitter.storage.sql.backend import SqlStorage
 
 _RECENT_ERRORS = 50
+#: Reading a page takes up to 30 times its size, and more threads would only share one processor.
+_READERS = 2
 
 
 class Commons:
@@ -39,6 +42,7 @@ class Commons:
         if settings.max_concurrency is not None:
             self.budget.max_concurrency = settings.max_concurrency
         self._cache = Cache(shared=True, max_bytes=settings.cache_bytes)
+        self.readers = ThreadPoolExecutor(_READERS, "skitter-reader")
         #: The crawlers whose work the monitor shows.
         self.watched: set[Crawler] = set()
         #: This process's pages, as "done", "failed" and "cancelled".

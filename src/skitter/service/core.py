@@ -59,6 +59,7 @@ class Service:
         commons = self.commons
         async with AsyncExitStack() as stack:
             stack.push_async_callback(commons.storage.close)
+            stack.callback(commons.readers.shutdown, wait=False, cancel_futures=True)
             await self.books.prepare()
             await self.books.settle_credits(self.callers.by_name.values())
             for part in (commons.guard, commons.fetcher, commons.budget, self.scraper.running()):

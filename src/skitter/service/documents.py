@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
 from typing import Any
 
 from turbohtml import Element
@@ -33,10 +34,10 @@ _OPEN_GRAPH = {
 
 
 async def document_of(
-    page: Page, response: Response, source_url: str, order: PageOrder, keep: Keep
+    page: Page, response: Response, source_url: str, order: PageOrder, keep: Keep, readers: Executor
 ) -> dict[str, Any]:
     if len(response.body) > _LARGE or response.body.startswith(b"%PDF"):
-        document = await asyncio.to_thread(_read, page, order)
+        document = await asyncio.get_running_loop().run_in_executor(readers, _read, page, order)
     else:
         document = _read(page, order)
     document["metadata"] |= {

@@ -181,7 +181,9 @@ class Jobs:
             request, response = ctx.request, ctx.response
             source = order.source_of(request)
             try:
-                document = await document_of(ctx.page, response, source, order.page, keep)
+                document = await document_of(
+                    ctx.page, response, source, order.page, keep, commons.readers
+                )
             except Refusal as refusal:
                 raise NonRetryableError(str(refusal), cause="artifact quota") from None
             if bounds is not None:
