@@ -2,16 +2,31 @@
 
 import asyncio
 import re
+import signal
 import threading
 
 import pytest
 
 import skitter
 from skitter import Crawler, FetchOptions, Sessions
-from tests.crawls import QUICK, following, numbered, page_hits, titles, tree, until
+from tests.crawls import (
+    QUICK,
+    cli,
+    following,
+    numbered,
+    page_hits,
+    posix,
+    slow,
+    start_and_wait,
+    titles,
+    titles_in,
+    tree,
+    until,
+)
 from tests.fetching.proxy_servers import Proxy, closed_port
 from tests.fetching.support import no_proxy_variables  # noqa: F401
 from tests.servers import Reply, html
+from tests.storage.minimal_backend import MinimalStorage
 
 
 async def test_a_pause_that_times_out_stays_paused_and_the_system_goes_on(serve):
@@ -144,3 +159,46 @@ async def test_a_failing_matcher_ends_the_call_with_its_error(serve):
     site = serve(tree(3))
     with pytest.raises(ZeroDivisionError):
         await skitter.fetch_many(site.url("/0"), options=FetchOptions(match=lambda url: 1 / 0))
+
+
+async def test_extending_a_handlers_time_extends_its_lock(serve):
+    router, extensions = skitter.Router(timeout=500), []
+
+    @router.default
+    async def page(ctx):
+        ctx.extend_timeout(70)
+        await until(lambda: extensions)
+
+    async def extend(request_id, seconds):
+        extensions.append((request_id, seconds))
+
+    url = serve({"/": html("page")}).url()
+    queue = await skitter.RequestQueue.open(storage=MinimalStorage())
+    queue.backend.extend_request_processing_time = extend
+    await queue.add_request(url)
+    run = await Crawler(router, retry=skitter.Retry(max_retries=0)).run(queue)
+    assert (run.statistics.done, extensions) == (1, [(url, 70)])
+
+
+@pytest.mark.parametrize("fetcher", [skitter.Http, skitter.Adaptive])
+async def test_crawls_that_are_mostly_http_get_the_http_preset(fetcher):
+    async with fetcher() as given:
+        crawler = Crawler(fetcher=given)
+        await crawler.fetch_many([])
+    preset = skitter.ConcurrencySystem.for_http()
+    assert crawler.concurrency_system.max_concurrency == preset.max_concurrency
+    assert crawler.concurrency_system.desired_concurrency == preset.desired_concurrency
+
+
+@posix
+def test_a_second_interrupt_loses_nothing(serve):
+    site = serve({path: slow(0.02, page) for path, page in tree(150).items()})
+    arguments = ["crawl", site.url("/0"), "-o", "out.jsonl"]
+    process = start_and_wait(arguments, site, 60)
+    # Both arrive before it can save. Two of a kind would be delivered as one.
+    for number in (signal.SIGSTOP, signal.SIGINT, signal.SIGTERM, signal.SIGCONT):
+        process.send_signal(number)
+    message = process.communicate()[1]
+    assert (process.returncode, "to continue" in message) == (130, False)
+    cli(*arguments)
+    assert titles_in("out.jsonl") == numbered(150)

@@ -1,3 +1,4 @@
+import gc
 import math
 import tracemalloc
 
@@ -117,6 +118,7 @@ def test_the_rules_of_many_hosts_are_kept_in_little_memory(monkeypatch):
             rules = RobotsRules((False, f"/private/{number}/") for number in range(20))
             politeness.remember_robots(origin, rules, 0)
             assert politeness.robots(origin, 0).allows(f"{origin}/public/")
+        gc.collect()  # Empties Python's lists of spare tuples.
         assert tracemalloc.get_traced_memory()[0] < 1000 * len(origins)
     finally:
         tracemalloc.stop()

@@ -50,13 +50,22 @@ class _Site(msgspec.Struct):
 
     cookies: dict[tuple[str, str, str], _Cookie] = {}
     writes: int = 0
-    #: The cookies as JSON, without the brackets around them.
-    encoded: bytes = b""
+    encoded: bytes | None = None
+
+    def to_json(self) -> bytes:
+        """The cookies, without the brackets around them."""
+        if self.encoded is None:
+            self.encoded = msgspec.json.encode(list(self.cookies.values()))[1:-1]
+        return self.encoded
 
 
-@lru_cache(4096)
+# Many sites send the same cookies with every page.
+_registrable_domain = lru_cache(4096)(urls.registrable_domain)
+_parse_date = lru_cache(256)(parse_date)
+
+
 def _site_of(host: str) -> str:
-    return urls.registrable_domain(host) or host
+    return _registrable_domain(host) or host
 
 
 def _is_secure(url: str, host: str) -> bool:
@@ -71,12 +80,11 @@ def _path_of(url: str) -> str:
     return urls.target(url).partition("?")[0]
 
 
-def _parse(line: str, url: str, host: str, now: float) -> _Cookie | None:
+def _parse(line: str, url: str, host: str, folder: str, now: float) -> _Cookie | None:
     pair, *attributes = line.split(";")
     name, equals, value = pair.partition("=")
     if not equals:
         name, value = "", name
-    folder = _path_of(url).rpartition("/")[0] or "/"
     cookie = _Cookie(name.strip(" \t"), value.strip(" \t"), host, folder)
     max_age = None
     for attribute in attributes:
@@ -89,7 +97,7 @@ def _parse(line: str, url: str, host: str, now: float) -> _Cookie | None:
                 cookie.domain = "." + text.lower().removeprefix(".")
             case "path":
                 cookie.path = text if text.startswith("/") else folder
-            case "expires" if (date := parse_date(text)) is not None:
+            case "expires" if (date := _parse_date(text)) is not None:
                 cookie.expires = max(date, 0)
             case "max-age" if _SECONDS.fullmatch(text):
                 max_age = max(0, min(int(text), _LONGEST_LIFE))
@@ -102,7 +110,7 @@ def _parse(line: str, url: str, host: str, now: float) -> _Cookie | None:
     if max_age is not None:
         cookie.expires = now + max_age
     cookie.expires = min(cookie.expires, now + _LONGEST_LIFE)
-    if cookie.domain == f".{host}" and urls.registrable_domain(host) is None:
+    if cookie.domain == f".{host}" and _registrable_domain(host) is None:
         cookie.domain = host
     if cookie.same_site == "None" and not cookie.secure:
         cookie.same_site = "Lax"  # A browser would drop it, and a login with it.
@@ -118,7 +126,7 @@ def _is_acceptable(cookie: _Cookie) -> bool:
     if not cookie.domain or not cookie.path.startswith("/"):
         return False
     has_subdomains = cookie.domain[0] == "."
-    if has_subdomains and urls.registrable_domain(cookie.domain[1:]) is None:
+    if has_subdomains and _registrable_domain(cookie.domain[1:]) is None:
         return False
     if name.startswith("__host-"):
         return cookie.secure and not has_subdomains and cookie.path == "/"
@@ -158,7 +166,8 @@ class CookieJar:
         """Take in one response's Set-Cookie headers, one to a line."""
         if self._capacity:
             host, now = urls.hostname(url), time.time()
-            parsed = [_parse(line, url, host, now) for line in set_cookie.split("\n")]
+            folder = _path_of(url).rpartition("/")[0] or "/"
+            parsed = [_parse(line, url, host, folder, now) for line in set_cookie.split("\n")]
             self._write(_site_of(host), [cookie for cookie in parsed if cookie])
 
     def export(self) -> list[dict[str, Any]]:
@@ -182,7 +191,9 @@ class CookieJar:
 
     def to_json(self) -> bytes:
         """What `update` takes, as JSON. Cheap enough to save with every commit."""
-        return b"[%b]" % b",".join([site.encoded for site in self._sites.values() if site.encoded])
+        return b"[%b]" % b",".join(
+            [site.to_json() for site in self._sites.values() if site.cookies]
+        )
 
     def site_state(self, url: str) -> tuple[list[tuple[str, ...]], int]:
         """All that the URL's site knows this jar by, and how often the site has written to it."""
@@ -205,7 +216,7 @@ class CookieJar:
         if len(live) > _MOST_PER_SITE:
             live.sort(key=lambda item: item[1].secure or item[1].http_only)
         site.cookies = dict(live[-_MOST_PER_SITE:])
-        site.encoded = msgspec.json.encode(list(site.cookies.values()))[1:-1]
+        site.encoded = None
         self._count += len(site.cookies)
         while max(self._count, len(self._sites)) > self._capacity:
             self._count -= len(self._sites.popitem(last=False)[1].cookies)

@@ -25,6 +25,7 @@ _SECONDS = re.compile(rb"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(?:s[a-z]*)?")
 # Escapes of the characters that give a URL its structure (% & / = ?) differ from the characters.
 _STRUCTURAL = "%&/=?"
 _ESCAPE = re.compile(r"%([0-9A-Fa-f]{2})")
+_SPECIAL = re.compile(r"[*$%?]")
 # Rough bytes of memory, beyond the text itself.
 _SIZE_OF_RULES = 500
 _SIZE_OF_RULE = 300
@@ -71,8 +72,8 @@ class RobotsRules:
         """
         nodes: dict[str, _Node] = {}
         size = sum(_file_rule(nodes, line[0] == "+", line[1:]) for line in self._packed.split("\n"))
-        self._heads = sorted(nodes)
-        self._nodes = [nodes[head] for head in self._heads]
+        self._heads = tuple(sorted(nodes))
+        self._nodes = tuple(map(nodes.__getitem__, self._heads))
         _link_parents(self._nodes)
         self.needs_index = False
         return size
@@ -107,7 +108,7 @@ class RobotsRules:
                 rank = node.exact if node.exact and path == node.head else node.prefix
                 if rank > best:
                     best = rank
-                for rank, needle, middle, end in node.wildcards:
+                for rank, needle, middle, end in node.wildcards or ():
                     if rank <= best:
                         break
                     if needle in path and _matches(path, len(node.head), middle, end):
@@ -116,18 +117,22 @@ class RobotsRules:
         return best & 1 == 1 or path == "/robots.txt"
 
 
-class _Node(Struct):
+class _Node(Struct, gc=False):  # They form no cycles, and a broad crawl makes millions.
     """The best ranks of the plain rules with one head, and its wildcard rules, best first."""
 
     head: str
     prefix: int = 0
     exact: int = 0
-    wildcards: list[_Wildcard] = []
+    wildcards: list[_Wildcard] | None = None
     parent: "_Node | None" = None
 
 
 def _file_rule(nodes: dict[str, _Node], allow: bool, pattern: str) -> int:
     """Add a rule to its node, and return the memory that this takes."""
+    if not _SPECIAL.search(pattern):
+        node = nodes.setdefault(pattern, _Node(pattern))
+        node.prefix = max(node.prefix, 2 * len(pattern) + allow)
+        return _SIZE_OF_RULE + len(pattern)
     rank = 2 * len(_unescape(pattern)) + allow
     anchored = pattern.endswith("$")
     size = 0
@@ -137,6 +142,7 @@ def _file_rule(nodes: dict[str, _Node], allow: bool, pattern: str) -> int:
         if any(rest):
             end = rest[-1] if anchored else None
             middle = tuple(filter(None, rest[:-1] if anchored else rest))
+            node.wildcards = node.wildcards or []
             node.wildcards.append((rank, max(rest, key=len), middle, end))
         elif anchored and not rest:
             node.exact = max(node.exact, rank)
@@ -163,7 +169,8 @@ def _link_parents(nodes: Sequence[_Node]) -> None:
             parent = parent.parent
         node.parent, parent = parent, node
         node.exact = max(node.exact, node.prefix) if node.exact else 0
-        node.wildcards.sort(key=lambda wildcard: -wildcard[0])
+        if node.wildcards:
+            node.wildcards.sort(key=lambda wildcard: -wildcard[0])
 
 
 def _matches(path: str, position: int, middle: tuple[str, ...], end: str | None) -> bool:
