@@ -134,3 +134,25 @@ def test_any_spreadsheet_export_gives_its_url_column(notes, delimiter, column, q
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(rows)
     assert read(text.getvalue()) == urls
+
+
+@pytest.mark.parametrize("columns", [["url", "markdown", "n"], ["n", "markdown", "url"]])
+@pytest.mark.parametrize("line", [f"{B}\n", f"| Page | {B} |\n"])
+def test_urls_inside_a_huge_cell_are_not_rows(columns, line):
+    markdown = f'# Title\n\nHe said "so".\n\n| Name | Link |\n{line * 9000}The end.'
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns)
+    writer.writeheader()
+    writer.writerows({"url": A + n, "markdown": markdown, "n": n} for n in "12")
+    assert read(text.getvalue()) == [f"{A}1", f"{A}2"]
+
+
+def test_quotes_that_pair_up_across_all_lines_are_stray():
+    urls = [f"{A}{n}" for n in range(300)]
+    assert read("url,size,note\n" + "".join(f'{url},5","b\n' for url in urls)) == urls
+
+
+def test_closed_standard_input_is_named(monkeypatch):
+    monkeypatch.setattr(sys, "stdin", None)
+    with pytest.raises(ValueError, match="standard input: it is closed"):
+        list(read_urls("-"))

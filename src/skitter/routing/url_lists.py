@@ -16,11 +16,14 @@ from skitter.errors import InvalidUrlError
 
 MAX_LINE_CHARS = 1_000_000
 _SAMPLE_LINES = 200
+#: Past this many lines, or cells that have line breaks, a quote was a stray one.
+_LINES_OF_A_ROW, _LONG_CELLS = 500_000, 30
 _DELIMITERS = "\t;,|"
 
 _COMMENT = re.compile(r"\s*(?:#(?!\d*[,;\t|])|//\s)")  # "#" alone can head a column.
 _TRAILING_COMMENT = re.compile(r"\s#.*", re.DOTALL)
 _BULLET = re.compile(r"\A(?:[-*•]|\d+[.)])\s+")
+_INSIDE_QUOTES = re.compile(r'(?:[^"]++|"")*+(?=")')
 _BLANKS = " \t\r\n\xa0\u200b\ufeff"
 _WRAPPERS = ('""', "''", "<>", "“”")
 _WEB_SCHEME = re.compile(r"https?://|//", re.IGNORECASE)
@@ -30,7 +33,7 @@ _LOCAL_HOST = re.compile(
     r"\d+(?:\.\d+){3}|\[.*|localhost|.*\.(?:localhost|local|internal|test|example)"
 )
 _UNREADABLE = re.compile("[\x00-\x1f\udc80-\udcff]")
-_DATA_OF_A_URL = re.compile(r"[?@=&]|[,;|][^/]*+/")
+_DATA_OF_A_URL = re.compile(r"[?@=&]|[,;|][^/,;|]*+/")
 # From the surest name of a column of URLs to the least sure.
 _COLUMN_NAMES = [
     re.compile(pattern, re.IGNORECASE)
@@ -79,6 +82,8 @@ def read_urls(source: str | Path) -> Iterator[str | BadLine]:
     """
     name = "standard input" if source == "-" else repr(str(source))
     try:
+        if source == "-" and sys.stdin is None:
+            raise ValueError("it is closed")
         with open(
             sys.stdin.fileno() if source == "-" else source,
             encoding="utf-8-sig",
@@ -185,31 +190,39 @@ def _rows(lines: Iterable[_Line], delimiter: str) -> Iterator[_Row]:
     again: deque[_Line] = deque()
     taken: list[_Line] = []
 
-    def next_text() -> str | None:
-        while line := again.popleft() if again else next(source, None):
-            if taken or not _COMMENT.match(line.text):
-                taken.append(line)
-                return line.text
-        return None
+    def next_line() -> _Line | None:
+        return again.popleft() if again else next(source, None)
 
-    while True:
-        taken.clear()
+    def texts_of_row(first: _Line) -> Iterator[str]:
+        """The reader asks for more only inside a cell. Its middle is no URL, and may be huge."""
+        yield first.text
+        closed = 0
+        while len(taken) < _LINES_OF_A_ROW and closed < _LONG_CELLS and (line := next_line()):
+            taken.append(line)
+            if '"' in line.text and (inside := _INSIDE_QUOTES.match(line.text)):
+                closed += 1
+                yield line.text[inside.end() :]
+
+    while first := next_line():
+        if _COMMENT.match(first.text):
+            continue
+        taken[:] = [first]
         reader = csv.reader(
-            iter(next_text, None), delimiter=delimiter, skipinitialspace=True, strict=True
+            texts_of_row(first), delimiter=delimiter, skipinitialspace=True, strict=True
         )
         try:
-            cells = next(reader, None)
+            cells = next(reader)
         except csv.Error:
-            cells = taken[0].text.split(delimiter)
+            cells = first.text.split(delimiter)
             again.extendleft(reversed(taken[1:]))
-        if cells is None:
-            return
         if any(cells := list(map(_unwrapped, cells))):
-            yield _Row(taken[0].number, cells)
+            yield _Row(first.number, cells)
 
 
 def _find_table(sample: list[_Line], *, needs_header: bool) -> _Table | None:
     """None for a plain list."""
+    if table := _table_by_name(sample):
+        return table
     best, most = None, (False, 0)
     for delimiter in _DELIMITERS:
         rows = list(_rows(sample, delimiter))
@@ -229,6 +242,16 @@ def _find_table(sample: list[_Line], *, needs_header: bool) -> _Table | None:
     if needs_header or _list_start(sample) or not _has_columns(sample, data, delimiter):
         return None
     return _Table(delimiter, _url_column([], data), 0, 0)
+
+
+def _table_by_name(sample: list[_Line]) -> _Table | None:
+    """A first line that names `url` settles it. The lines below may all be one cell's text."""
+    for delimiter in _DELIMITERS:
+        for number, cells in _rows(sample[:1], delimiter):
+            names = [cell.lower() for cell in cells]
+            if len(names) > 1 and names.count("url") == 1 and not any(map(_is_url, cells)):
+                return _Table(delimiter, names.index("url"), number, len(names))
+    return None
 
 
 def _find_header(rows: list[_Row], data: list[_Row]) -> _Row | None:
