@@ -91,7 +91,8 @@ def test_only_what_a_markdown_parser_calls_a_link_changes(blocks):
 
 
 @pytest.mark.parametrize(
-    "piece", ["`", "` ``", "](http", "](http(", "<http://", "\n\n    a", "\n~~~~ "]
+    "piece",
+    ["`", "` ``", "\\``a", "](http", "](http(", "](http\\)", "<http://", "\n\n    a", "\n~~~~ "],
 )
 def test_long_runs_of_markup_pass_through(piece):
     assert relink(piece * 100_000) == piece * 100_000

@@ -2,6 +2,7 @@
 
 Each pattern starts with literal text, which the regular expression engine finds many times faster
 than a choice of characters. A Markdown parser would take longer than the rest of the crawl.
+Repeats that can fail are bounded, or a page could have them tried from each of its characters.
 """
 
 import re
@@ -16,7 +17,7 @@ _LONGEST_REMEMBERED = 500
 _PLAIN = rb"""[!"$-'*-;=?-\[\]-\xff]*+"""  # No blank or control, and none of ()#<>\
 _LINK = re.compile(
     rb"""\]\( (?<![^\\]\\\]\()
-    ( <?http %b (?: (?: \\[^\s#] | \([^\s()#]*+\) ) %b )*+ ) (?=[#)>\s])"""
+    ( <?http %b (?: (?: \\[^\s#] | \([^\s()#]*+\) ) %b ){0,100}+ ) (?=[#)>\s])"""
     % (_PLAIN, _PLAIN),
     re.VERBOSE,
 )
@@ -26,7 +27,7 @@ _BACKTICKS = rb"""` (?<![^\\]\\`) (?<![^\\]\\\\\\`)
     # Most code is spans without a colon, so without a URL. One match passes a whole run of them.
     (?: [^`\n:]++ `(?!`) (?: %b*+ (?<!\\) ` [^`\n:]++ `(?!`) )*+ (?P<harmless>)
       | (?P<fence>``++) [^`\n]*+ (?=\n) %b
-      | (?P<more>`{0,15}+) (?!`) (?: [^`\n]++ | (?!`(?P=more)(?!`)) `++ )*+ `++
+      | (?P<more>`{0,15}+) (?!`) (?: [^`\n]++ | (?!`(?P=more)(?!`)) `++ ){0,64}+ `++
       | `*+ )"""
 _BACKTICK_FENCE_BODY = _FENCE_BODY % rb"(?P=fence)`"
 _BACKTICK_CODE = re.compile(_BACKTICKS % (b"[^`]", _BACKTICK_FENCE_BODY), re.VERBOSE)
