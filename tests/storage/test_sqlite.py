@@ -255,3 +255,20 @@ async def test_shrinking_gives_back_all_free_space():
         await store.drop()
         await storage.database.shrink()
     assert storage.path.stat().st_size < 500_000
+
+
+async def test_the_aliases_of_a_process_that_has_ended_are_dropped():
+    live = await Dataset.open(alias="scratch")
+    code = "import asyncio, skitter; print(asyncio.run(skitter.Dataset.open(alias='scratch')).id)"
+    left = subprocess.check_output([sys.executable, "-c", code], text=True).strip()
+    await Dataset.open(id=left)
+    await Dataset.open(alias="other")
+    with pytest.raises(skitter.StorageError, match="no dataset"):
+        await Dataset.open(id=left)
+    assert (await Dataset.open(id=live.id)).id == live.id
+
+
+@pytest.mark.parametrize("place", ["", ":memory:"])
+def test_a_place_that_was_not_meant_as_a_folder_is_refused(place):
+    with pytest.raises(ValueError, match="MemoryStorage"):
+        SqliteStorage(place)

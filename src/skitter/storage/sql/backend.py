@@ -28,7 +28,7 @@ class SqlStorage(StorageBackend):
         self.presence = Presence(database)
         #: The engine's keepers of host shares, by the `Politeness` whose hosts they share.
         self.share_keepers: dict[object, Any] = {}
-        self._alias_prefix = os.urandom(8).hex()
+        self._alias_prefix = self.presence.new_mark()
         self._aliased: dict[int, SqlProduct] = {}
         # One client for each queue, so that any handle can settle what another fetched.
         self._queues: dict[int, SqlQueue] = {}
@@ -80,6 +80,8 @@ class SqlStorage(StorageBackend):
                 raise StorageError(f"there is no {product.kind} with the id {label!r}")
             return product(self.database, self.presence, number)
         if alias is not None:
+            if not any(type(each) is product for each in self._aliased.values()):
+                await self._drop_orphans(product)
             label = f"{self._alias_prefix} {alias}"
         identity = (product.kind, label, int(alias is not None))
         find = "SELECT id FROM storages WHERE kind = ? AND name = ? AND is_alias = ?"
@@ -99,6 +101,13 @@ class SqlStorage(StorageBackend):
             self._aliased[number] = opened
         return opened
 
+    async def _drop_orphans(self, product: type[SqlProduct]) -> None:
+        """Drop the aliases of processes that ended without closing their backend."""
+        sql = "SELECT id, name FROM storages WHERE kind = ? AND is_alias = 1"
+        for number, name in await self.database.read(lambda tx: tx.rows(sql, product.kind)):
+            if self.presence.has_ended(name):
+                await product(self.database, self.presence, number).drop()
+
 
 class SqliteStorage(SqlStorage):
     """Storage on this machine: a folder, or a file that ends in .db, .sqlite or .sqlite3."""
@@ -106,6 +115,10 @@ class SqliteStorage(SqlStorage):
     database: Sqlite
 
     def __init__(self, path: str | os.PathLike[str] = DEFAULT_FOLDER) -> None:
+        if path in ("", ":memory:"):
+            raise ValueError(
+                f"storage must be a folder, a .db file or MemoryStorage(), not {path!r}"
+            )
         place = Path(path).expanduser().absolute()
         is_file = place.suffix.lower() in _DATABASE_ENDINGS and not place.is_dir()
         self.path = place if is_file else place / FILE_NAME

@@ -6,6 +6,7 @@ import os
 import socket
 import threading
 import time
+import zlib
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -47,6 +48,7 @@ class Presence:
         self._lock = threading.Lock()
         self._stop: threading.Event | None = None
         self._machine = _machine()
+        self._machine_tag = f"{zlib.crc32(self._machine.encode()):x}"
         self._beat_at = math.inf
         self._steady_from = -math.inf
 
@@ -74,6 +76,14 @@ class Presence:
             if not self._ids and self._stop is not None:
                 self._stop.set()
                 self._stop, self._beat_at = None, math.inf
+
+    def new_mark(self) -> str:
+        """A unique word, from which `has_ended` can tell that this process is gone."""
+        return f"{self._machine_tag}-{os.getpid()}-{os.urandom(8).hex()}"
+
+    def has_ended(self, mark: str) -> bool:
+        machine, _, rest = mark.partition("-")
+        return machine == self._machine_tag and not psutil.pid_exists(int(rest.partition("-")[0]))
 
     def others(self, tx: Transaction, queue: int) -> tuple[list[Peer], list[int]]:
         """The workers that are alive, and those that are dead."""
