@@ -1,5 +1,6 @@
 """Declarative actions, captures and the live page."""
 
+import re
 import struct
 
 import pytest
@@ -70,6 +71,32 @@ async def test_infinite_scroll_goes_on_until_nothing_more_comes(browser, serve, 
 ENDLESS = """const more = () =>
         root.insertAdjacentHTML('beforeend', '<p style="height: 900px">row');
     more(); onscroll = () => { if (scrollY + innerHeight > root.offsetHeight - 5) more() }"""
+
+
+@pytest.mark.parametrize(
+    "redraw",
+    [
+        "root.replaceChildren(...wanted.map(row))",
+        """for (const old of [...root.children]) if (!wanted.includes(+old.id)) old.remove();
+        for (const n of wanted) if (!document.getElementById(n)) root.append(row(n))""",
+    ],
+    ids=["all at once", "row by row"],
+)
+async def test_infinite_scroll_keeps_the_rows_that_a_list_removes(browser, serve, redraw):
+    page = shell(
+        f"""const row = n => Object.assign(document.createElement('p'), {{
+          id: n, textContent: `Row ${{n}}.`, style: `position: absolute; top: ${{n * 50}}px` }});
+        (onscroll = () => {{
+          const first = Math.floor(scrollY / 50);
+          const wanted = [...Array(200).keys()].slice(first, first + 20);
+          {redraw};
+          note.innerHTML = `<b>At ${{scrollY}}</b>`;
+        }})()""",
+        '<div id="note"></div><div id="root" style="height: 10000px"></div>',
+    )
+    text = await shown(browser, serve({"/": page}).url(), render=Render(actions=[InfiniteScroll()]))
+    assert re.findall(r"Row (\d+)\.", text) == [str(number) for number in range(200)]
+    assert text.count("At ") == 1
 
 
 async def test_an_endless_feed_is_cut_off_by_count_or_deadline(browser, serve):

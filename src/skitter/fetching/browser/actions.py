@@ -102,6 +102,7 @@ async def _scroll_to_end(
     action: InfiniteScroll, page: Page, settle: Callable[[], Awaitable[bool]]
 ) -> None:
     pane = _matches(page, action.selector).first
+    await page.evaluate("window[Symbol.for('skitter')]?.keepRows()")
     for _ in range(action.max_scrolls):
         height = await pane.evaluate(_SCROLL, [1, "all"], timeout=0)
         if not await settle() or await pane.evaluate(_SCROLL, [1, 0]) == height:

@@ -6,6 +6,7 @@
 
   const now = performance.now.bind(performance);
   const MAX_STORAGE = 200_000;
+  const MIN_ROWS = 3;
   const UNREAD = new Set(["script", "style", "noscript", "template", "svg"]);
   const FURNITURE = new Set(["nav", "header", "footer", "aside"]);
   const PLACEHOLDER = /^(loading|please wait|fetching)\b/i;
@@ -122,6 +123,8 @@
     };
   }
 
+  // Copies go to a document without a window, where nothing loads and no script runs.
+  const inert = document.implementation.createHTMLDocument("");
   const frameMarks = new WeakMap();
 
   // Says whether a frame is visible, and if so has read() leave this comment in its place.
@@ -131,17 +134,42 @@
     return visible;
   }
 
+  const goneRows = new WeakMap(); // list -> text -> row
+
+  // Long lists remove the rows that scroll out of sight. From now on, read() puts those back.
+  const rowWatcher = new MutationObserver((changes) => {
+    for (const { target, removedNodes } of changes) {
+      for (const row of removedNodes) {
+        const text = row.nodeType === Node.ELEMENT_NODE && row.textContent.trim();
+        if (!text || PLACEHOLDER.test(text)) continue;
+        if (!goneRows.has(target)) goneRows.set(target, new Map());
+        if (!goneRows.get(target).has(text)) goneRows.get(target).set(text, inert.importNode(row, true));
+      }
+    }
+  });
+  const keepRows = () => rowWatcher.observe(document, { childList: true, subtree: true });
+
+  // Only where several like them remain, which a clock, a banner or a button does not have.
+  function earlierRows(list) {
+    if (!goneRows.has(list)) return [];
+    const present = [...list.children];
+    const texts = new Set(present.map((row) => row.textContent.trim()));
+    const isRow = (row) => present.filter((e) => e.localName === row.localName).length >= MIN_ROWS;
+    const gone = [...goneRows.get(list)].filter(([text, row]) => !texts.has(text) && isRow(row));
+    return gone.length >= MIN_ROWS ? gone.map(([, row]) => row) : [];
+  }
+
   // What the reader sees below a node: shadow roots take the place of their hosts' children, and
   // slots are replaced by what was assigned to them.
   function shownChildren(node) {
     const assigned = node instanceof HTMLSlotElement ? node.assignedNodes() : [];
-    return assigned.length ? assigned : (node.shadowRoot ?? node).childNodes;
+    if (assigned.length) return assigned;
+    return [...earlierRows(node), ...(node.shadowRoot ?? node).childNodes];
   }
 
-  // Copies go to a document without a window, where nothing loads and no script runs.
-  function flatCopy(root, inert) {
-    const plain = [...root.querySelectorAll("*")].every((e) => !e.shadowRoot && !frameMarks.has(e));
-    const top = inert.importNode(root, plain && !root.shadowRoot);
+  function flatCopy(root) {
+    const isPlain = (e) => !e.shadowRoot && !frameMarks.has(e) && !goneRows.has(e);
+    const top = inert.importNode(root, [root, ...root.querySelectorAll("*")].every(isPlain));
     const stack = top.firstChild ? [] : [[root, top]];
     while (stack.length) {
       const [source, target] = stack.pop();
@@ -164,7 +192,7 @@
     const framed = window !== window.top;
     const root = framed ? document.body : document.documentElement;
     if (!root) return { url: location.href, html: "" };
-    const copy = flatCopy(root, document.implementation.createHTMLDocument(""));
+    const copy = flatCopy(root);
     for (const unshown of copy.querySelectorAll(framed ? "noscript, base" : "noscript")) {
       unshown.remove();
     }
@@ -192,5 +220,6 @@
     return small ? { origin: window.origin, items } : null;
   }
 
-  Object.defineProperty(window, key, { value: Object.freeze({ probe, markFrame, read, leave }) });
+  const api = { probe, markFrame, keepRows, read, leave };
+  Object.defineProperty(window, key, { value: Object.freeze(api) });
 })();
