@@ -1,6 +1,7 @@
 import base64
 import csv
 import gzip
+import io
 import json
 from pathlib import Path
 
@@ -160,3 +161,13 @@ async def test_llms_txt_lists_pages_by_section_and_titles_stay_text():
         "# Home\n\nSource: <https://a.test/>\n\nFirst\n\n# https://a.test/guide/a"
     )
     assert full.endswith("Source: <https://a.test/guide/b(1)>\n\nSecond\n\n")
+
+
+@given(st.lists(st.lists(st.text('a ,"\r\n\0é;'), min_size=2, max_size=2)), st.integers(1, 2))
+async def test_csv_is_what_the_csv_module_writes(rows, width):
+    names = ["a", "b,"][:width]
+    rows = [[cell and f"x{cell}" for cell in row[:width]] for row in rows]  # No formulas.
+    await export(source([dict(zip(names, r, strict=True)) for r in rows]), "out.csv", fields=names)
+    expected = io.StringIO()
+    csv.writer(expected).writerows([names, *rows])
+    assert Path("out.csv").read_bytes() == expected.getvalue().encode()

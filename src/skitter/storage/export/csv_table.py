@@ -1,7 +1,5 @@
 """CSV, in which no cell is a formula."""
 
-import csv
-import io
 import re
 from collections.abc import Iterable
 from typing import Any, BinaryIO
@@ -12,6 +10,7 @@ from skitter.storage.export.records import Selection, check_width, decode_item, 
 
 # Spreadsheets skip leading blanks, and some read the full-width signs as the plain ones.
 _FORMULA = re.compile(r"[\t\r]|[\s\x00-\x1f\ufeff\u200b]*+[=+\-@＝＋－＠]")
+_NEEDS_QUOTES = re.compile(r'[",\r\n]')
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
 
 
@@ -37,13 +36,14 @@ async def _all_columns(selection: Selection) -> list[str]:
 
 
 def _csv_rows(rows: Iterable[Iterable[Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows(map(_cell, row) for row in rows)
-    return text.getvalue().encode()
+    """As `csv.writer` writes them, which takes several times as long over a page's Markdown."""
+    # A reader would skip an empty line.
+    return b"".join([(",".join(map(_cell, row)) or '""').encode() + b"\r\n" for row in rows])
 
 
 def _cell(value: Any) -> str:
-    if isinstance(value, str):
-        is_formula = _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value)
-        return f"'{value}" if is_formula else value
-    return "" if value is None else msgspec.json.encode(value).decode()
+    if not isinstance(value, str):
+        value = "" if value is None else msgspec.json.encode(value).decode()
+    elif _FORMULA.match(value) and not _NEGATIVE_NUMBER.fullmatch(value):
+        value = f"'{value}"
+    return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else str(value)

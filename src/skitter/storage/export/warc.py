@@ -4,12 +4,12 @@ import base64
 import hashlib
 import re
 import uuid
-import zlib
 from datetime import UTC, datetime
 from http.client import responses
 from typing import BinaryIO
 
 import msgspec
+from zlib_ng import zlib_ng
 
 from skitter import urls
 from skitter.storage.export.records import Selection
@@ -36,7 +36,7 @@ class _Capture(msgspec.Struct):
 async def write_warc(selection: Selection, file: BinaryIO, *, compress: bool) -> int:
     def write(record: bytes) -> None:
         # One gzip member a record lets an index seek to it.
-        file.write(zlib.compress(record, wbits=_GZIP) if compress else record)
+        file.write(zlib_ng.compress(record, wbits=_GZIP) if compress else record)
 
     about = b"software: skitter\r\nformat: WARC File Format 1.1\r\n"
     write(_record("warcinfo", datetime.now(UTC), "application/warc-fields", about, {}))
