@@ -272,3 +272,14 @@ async def test_the_aliases_of_a_process_that_has_ended_are_dropped():
 def test_a_place_that_was_not_meant_as_a_folder_is_refused(place):
     with pytest.raises(ValueError, match="MemoryStorage"):
         SqliteStorage(place)
+
+
+@pytest.mark.parametrize("size", [1, 3_000_000])
+async def test_pieces_of_two_values_are_never_mixed(size):
+    store = await KeyValueStore.open()
+    await store.set_value("file", b"a" * 3_000_000)
+    pieces = store.read_bytes("file")
+    await anext(pieces)
+    await store.set_value("file", b"b" * size)
+    with pytest.raises(skitter.StorageError, match="changed while"):
+        await anext(pieces)

@@ -154,15 +154,23 @@ class SqlStore(SqlProduct, KeyValueStoreBackend):
         return StoredValue(b"".join(data for _, data in rows), rows[0][0]) if rows else None
 
     async def read_value(self, key: str) -> AsyncIterator[bytes]:
-        sql = "SELECT data FROM entries WHERE storage = ? AND key = ? AND part = ?"
+        row = "FROM entries WHERE storage = ? AND key = ? AND part = ?"
+        sql = f"SELECT data, content_type, (SELECT content_type {row}) {row}"
 
         async def read(part: int) -> list[Row]:
-            return await self.database.read(lambda tx: tx.rows(sql, self.id, key.encode(), part))
+            """The part with its stamp, and the stamp of the next."""
+            values = (self.id, key.encode(), part + 1, self.id, key.encode(), part)
+            return await self.database.read(lambda tx: tx.rows(sql, *values))
 
-        part = 0
-        while rows := await read(part):
-            yield rows[0][0]
-            part += 1
+        part, rows = 0, await read(0)
+        while rows:
+            [(data, _, expected)] = rows
+            yield data
+            if expected is None:
+                return
+            rows = await read(part := part + 1)
+            if not rows or rows[0][1] != expected:
+                raise StorageError(f"the value of {key!r} changed while it was being read")
 
     async def set_value(self, key: str, value: bytes, content_type: str) -> None:
         values = {key: (value, content_type)}

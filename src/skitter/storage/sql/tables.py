@@ -1,5 +1,6 @@
 """Reading and writing the rows of datasets and stores, inside a transaction."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import IO
 
@@ -66,10 +67,12 @@ def write_values(tx: Transaction, store: int, values: Mapping[str, Value]) -> No
     if replaced:
         tx.send_many("DELETE FROM entries WHERE storage = ? AND key = ?", keys)
     kept = {name: value for name, value in values.items() if value is not None}
+    # Later parts have this in place of the type, so that a reader can tell two values apart.
+    stamp = os.urandom(8).hex()
     tx.send_many(
         "INSERT INTO entries VALUES (?, ?, ?, ?, ?)",
         (
-            (store, name.encode(), number, content_type, part)
+            (store, name.encode(), number, stamp if number else content_type, part)
             for name, (content, content_type) in kept.items()
             for number, part in enumerate(_parts(content))
         ),
