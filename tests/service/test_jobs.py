@@ -58,6 +58,21 @@ def test_a_start_that_fails_or_leaves_says_so(ann, site):
     site.routes["/old/"] = redirect("/guide/")
     [page] = ann.crawl(site.url("/old/"))["data"]
     assert site.url("/guide/") in page["warning"]
+    assert ann.post("/v2/map", json={"url": site.url("/old/")}).json()["warning"] == page["warning"]
+    params = {"name": "crawl", "arguments": {"url": site.url("/old/")}}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    assert page["warning"] in ann.post("/mcp", json=call).text
+
+
+def test_links_that_repeat_do_not_fill_the_quota(start, serve):
+    menu = [f"/{number}" for number in range(150)]
+    site = serve({"/": html("Home", *menu), **dict.fromkeys(menu, html("Page", *menu))})
+    ann = start(result_bytes=1 << 20).ann
+    for _ in range(2):  # The second start is refused if the first has counted too much.
+        status = ann.crawl(
+            site.url(), ignoreQueryParameters=True, scrapeOptions={"formats": ["images"]}
+        )
+        assert (status["status"], status["completed"]) == ("completed", 151)
 
 
 def test_a_batch_answers_for_every_url(ann, site):

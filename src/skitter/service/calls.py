@@ -87,6 +87,8 @@ class Calls:
         mapped: Mapped = {"success": True, "links": links[:limit]}
         if not is_whole:
             mapped["warning"] = f"these are the links that were found within {seconds:g} s"
+        elif chart.warning:
+            mapped["warning"] = chart.warning
         return mapped
 
     async def crawl(
@@ -101,6 +103,8 @@ class Calls:
             document = await document_of(
                 ctx.page, ctx.response, ctx.request.url, order, keep, self._commons.readers
             )
+            if warning := bounds.departure(ctx):
+                document["warning"] = warning
             await bounds.follow(ctx)
             take(document)
 
@@ -184,6 +188,7 @@ class _Chart:
         self.bounds = bounds
         self.links: dict[str, Link] = {}
         self.is_full = False
+        self.warning: str | None = None
         self.on_full: Callable[[], object] = lambda: None
         self._body = body
         self._room = room
@@ -214,6 +219,7 @@ class _Chart:
     async def read(self, ctx: Context[None]) -> None:
         if ctx.response.url != ctx.request.url:
             self.skip(ctx.request.url, "redirected")
+        self.warning = self.warning or self.bounds.departure(ctx)
         self._dead.discard(ctx.response.url)
         link, stated = self._add(ctx.response.url), ctx.page.metadata
         if stated["title"]:

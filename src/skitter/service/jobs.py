@@ -187,8 +187,8 @@ class Jobs:
             except Refusal as refusal:
                 raise NonRetryableError(str(refusal), cause="artifact quota") from None
             if bounds is not None:
-                if not (request.is_link or bounds.contains(response.url)):
-                    document["warning"] = f"this leaves the crawl: start from {response.url}"
+                if warning := bounds.departure(ctx):
+                    document["warning"] = warning
                 await bounds.follow(ctx)
             await ctx.push_data(document)
             notes.size += len(ctx.writes.items[0])

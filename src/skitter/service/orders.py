@@ -199,10 +199,23 @@ class Bounds:
             return
         if request.is_link and not self._is_own(ctx.response.url):
             return
-        if self._body.ignore_query_parameters:
-            await ctx.enqueue_links(transform=_without_query)
-        else:
+        if not self._body.ignore_query_parameters:
             await ctx.enqueue_links()
+            return
+        # A transform is given known links too, so the many that need none go past it.
+        await ctx.enqueue_links(exclude=_has_query)
+        if _has_query(ctx.page.base_url) or any(map(_has_query, ctx.page.hrefs())):
+            await ctx.enqueue_links(include=_has_query, transform=_without_query)
+
+    def departure(self, ctx: Context[None]) -> str | None:
+        """A warning, if this is the start page and it has redirected out of bounds."""
+        if ctx.request.is_link or self.contains(ctx.response.url):
+            return None
+        return f"this leaves the crawl: start from {ctx.response.url}"
+
+
+def _has_query(url: str) -> bool:
+    return "?" in url
 
 
 def _without_query(link: Request) -> Request:

@@ -52,6 +52,8 @@ class Crawl(_Arguments):
 def _shown(document: dict[str, Any], start: int, most: int) -> str:
     about, text = document["metadata"], document["markdown"]
     head = f"URL: {about['url']}\nTitle: {about.get('title', '')[:500]}\n\n"
+    if "warning" in document:
+        head += f"[{document['warning']}]\n\n"
     if (rest := len(text) - start - most) <= 0:
         return f"{head}{text[start:]}"
     more = f"[{rest} more characters: fetch this URL with start={start + most}]"
