@@ -9,13 +9,18 @@ from bench.harness import HERE, Bench, BenchError, scenario
 from bench.results import Row
 
 
-@scenario
-def extraction(bench: Bench):
-    """HTML to main-content Markdown: F1 by page type and CPU time, beside trafilatura."""
+def labelled_pages() -> Path:
     shared = Path(os.environ.get("SKITTER_SHARED", HERE.parent.parent / "shared"))
     data = shared.resolve() / "extraction"
     if not (data / "score.py").is_file():
         raise BenchError(f"no labelled pages in {data}: set SKITTER_SHARED")
+    return data
+
+
+@scenario
+def extraction(bench: Bench):
+    """HTML to main-content Markdown: F1 by page type and CPU time, beside trafilatura."""
+    data = labelled_pages()
 
     def measure(name: str, peer: str | None) -> Row:
         every = bench.size(1, quick=20)

@@ -37,7 +37,7 @@ http {{
     uwsgi_temp_path .; scgi_temp_path .;
     access_log off; default_type text/html; charset utf-8;
     sendfile on; tcp_nopush on; gzip_static on; open_file_cache max=512;
-    keepalive_requests 1000000;
+    keepalive_requests 1000000; {headers}
     server {{ listen 127.0.0.1:{port} {listen}; {certificate} root {root}; }}
 }}
 """
@@ -141,7 +141,9 @@ def self_signed(folder: Path) -> tuple[Path, Path]:
 
 
 @contextmanager
-def nginx(bench: Bench, root: Path, pages: list[str], *, listen: str = "") -> Iterator[Site]:
+def nginx(
+    bench: Bench, root: Path, pages: list[str], *, listen: str = "", headers: str = ""
+) -> Iterator[Site]:
     """Serve a folder, where "/" leads to the paths in `pages`. `listen`: "ssl" or "ssl http2"."""
     program = shutil.which("nginx", path=f"{os.environ['PATH']}:/usr/sbin")
     if program is None:
@@ -149,7 +151,9 @@ def nginx(bench: Bench, root: Path, pages: list[str], *, listen: str = "") -> It
     home, port = bench.folder(), free_port()
     certificate, key = self_signed(home) if listen else (None, None)
     tls = f'ssl_certificate "{certificate}"; ssl_certificate_key "{key}";' if listen else ""
-    config = NGINX.format(port=port, listen=listen, certificate=tls, root=f'"{root}"')
+    config = NGINX.format(
+        port=port, listen=listen, certificate=tls, headers=headers, root=f'"{root}"'
+    )
     (home / "nginx.conf").write_text(config)
     with bench.server([program, "-p", home, "-c", "nginx.conf"]) as server:
         wait_for_port(port, server)
