@@ -15,6 +15,7 @@ from tests.servers import html
 
 APP = '<script type="module" src="/app.js"></script>'
 MENU = "<nav>" + '<a href="/x">A section of the site</a>' * 20 + "</nav>"
+SHORT = "<h1>Syntax</h1><p id=box>The diagram below shows the whole statement.</p>"
 NEEDS = {
     Need.CERTAIN: [
         f'<title>An app with a long title</title><div id="root"></div>{APP}',
@@ -30,6 +31,11 @@ NEEDS = {
         f'<h1>Shop</h1><p>{PROSE[:300]}</p><div id="products"></div>{APP}',
         f"{MENU}<h1>Quotes</h1><script>document.write(quotes)</script>",
         f'<img src="comic.png">{APP}',
+        f"<div>Please enable JavaScript to see the contents of this page.</div>{APP}",
+        f"{SHORT}<script>box.innerHTML = rows.join('')</script>",
+        f"{SHORT}<script>box.innerHTML = 'a' + rows</script>",
+        f"{SHORT}<script>box.textContent = 'Some words to read';</script>",
+        f"{SHORT}<script>Object.assign(box, {{innerText: words}})</script>",
         f'<meta http-equiv="refresh" content="0; url=/new">{APP}',
     ],
     Need.NONE: [
@@ -38,6 +44,8 @@ NEEDS = {
         '<div id="root"></div>',
         '<div id="root"></div><script type="application/ld+json">{}</script>',
         html("Small") + APP,
+        f"{SHORT}<script>function hide() {{ button.innerHTML='show'; }}</script>",
+        f"{SHORT}<script>copy(code.textContent); count(box.innerText.length)</script>",
         f"<h1>Index</h1>{MENU}{APP}",
         f'<div id="root"><p>{PROSE}</p></div>{APP}',
         f'<div>{PROSE}</div><div id="app"></div>{APP}',

@@ -78,7 +78,8 @@ class Adaptive:
             if error.cause == NO_BROWSER and need is Need.LIKELY:
                 return response
             raise
-        families.note_shell(request.url)
+        if need is Need.CERTAIN:  # A doubtful page must not send its neighbours to the browser.
+            families.note_shell(request.url)
         return rendered
 
 

@@ -22,8 +22,13 @@ _TOKEN = re.compile(
     re.DOTALL,
 )
 _DATA_SCRIPT = re.compile(rb"""type\s*=\s*["']?(?:[\w/+]*json|text/(?:x-)?template|speculation)""")
+# Reading an element adds nothing, and nor does giving a button a new one-word label.
 _WRITES_CONTENT = re.compile(
-    rb"document\.write|innerhtml|innertext|textcontent|insertadjacent|\.html\(|attachshadow"
+    rb"document\.write|insertadjacent|\.html\((?!\))|attachshadow"
+    rb"""|(?:innerhtml|innertext|textcontent)\b(?![.);,]|\s*+=\s*+["'][^\s"'<]{0,20}["']\s*+[;}])"""
+)
+_ASKS_FOR_SCRIPTS = re.compile(
+    rb"(?:enable|turn on|requires?) javascript|javascript is (?:req|dis)"
 )
 _MOUNT_ID = re.compile(
     rb"""\bid\s*=\s*["']?(?:_*(?:root|app|next|nuxt|gatsby)|(?:react|vue|q)-?(?:root|app)"""
@@ -152,6 +157,7 @@ def _weigh(page: bytes, has_query: bool) -> Need:
                 continue
             else:
                 signs.content += len(text)
+                signs.hint |= len(text) < _THIN and bool(_ASKS_FOR_SCRIPTS.search(text))
             opened = None
             if signs.content >= _PROSE or signs.furniture >= _INDEX:
                 return Need.NONE
