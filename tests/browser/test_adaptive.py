@@ -83,6 +83,32 @@ async def test_static_pages_among_shells_are_never_rendered(adaptive, serve):
     assert rendered == [False, True, True, True, True, False, False]
 
 
+def short(script, text=PROSE[:300]):
+    return shell(script, f'<h1>Note</h1><p>{text}</p><div id="box"></div>')
+
+
+async def test_pages_that_gain_nothing_stop_going_to_the_browser(adaptive, serve):
+    idle = "if (location.search) box.textContent = 'More words'; else box.innerHTML = menu"
+    idle = f"menu = '<a href=/help>Help</a><nav><a href=/' + Math.random() + '>x</a></nav>'; {idle}"
+    site = serve({"*": short(idle), "/thin": short(idle, PROSE[:90]), "/other": short("work()")})
+
+    async def rendered(*targets):
+        return [(await get(adaptive, site.url(target))).rendered for target in targets]
+
+    assert await rendered(*(f"/{n}" for n in range(6))) == [True] * 4 + [False] * 2
+    assert await rendered("/thin", "/other") == [True, True]
+    assert await rendered(*["/0?more"] * 16) == [False] * 13 + [True] * 3
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["box.textContent = 'Always these words'", "box.innerHTML = `<a href=${location}0>Next</a>`"],
+)
+async def test_pages_that_gain_words_or_links_always_go_to_the_browser(adaptive, serve, script):
+    site = serve({"*": short(script)})
+    assert all([(await get(adaptive, site.url(f"/{n}"))).rendered for n in range(6)])
+
+
 async def test_without_a_browser_a_shell_fails_with_the_command(
     chromium, serve, monkeypatch, tmp_path
 ):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from skitter.fetching.blocks import detect_block
-from skitter.fetching.shells import Need, browser_need
+from skitter.fetching.shells import Need, signs_in
 from skitter.response import Response
 from tests.browser.helpers import PROSE
 from tests.servers import html
@@ -52,6 +52,10 @@ NEEDS = {
         f"<h1>Loading data from a file</h1><p>Call load with the path of the file.</p>{APP}",
     ],
 }
+
+
+def browser_need(page, url=""):
+    return signs_in(page, url).need()
 
 
 @pytest.mark.parametrize(("need", "page"), [(n, page) for n in NEEDS for page in NEEDS[n]])

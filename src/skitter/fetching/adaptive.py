@@ -1,7 +1,5 @@
 """Fetching over HTTP, with a browser only for the pages that need one."""
 
-import re
-from functools import lru_cache
 from typing import Self
 
 from skitter.errors import FetchError
@@ -9,15 +7,10 @@ from skitter.fetching.blocks import detect_block
 from skitter.fetching.browser import Browser
 from skitter.fetching.browser.options import NO_BROWSER, is_page
 from skitter.fetching.http import Http
-from skitter.fetching.shells import Need, browser_need
+from skitter.fetching.lessons import Families, Templates
+from skitter.fetching.shells import Need, signs_in
 from skitter.request import Request
 from skitter.response import Response
-
-_NUMBERED_SEGMENT = re.compile(r"/[^/\d]*+\d[^/]*+")
-_SHELLS_TO_TRUST = 3
-_CHECK_EVERY = 10
-_MAX_FAMILIES = 4096
-_MIXED = -1
 
 
 class Adaptive:
@@ -31,7 +24,7 @@ class Adaptive:
             raise ValueError("give http to the browser: Adaptive(browser=Browser(http=...))")
         self.browser = browser or Browser(http=http)
         self.http = self.browser.http
-        self._families = _Families()
+        self._families, self._templates = Families(), Templates()
 
     @property
     def cache_identity(self) -> str:
@@ -46,7 +39,7 @@ class Adaptive:
 
     async def close(self) -> None:
         """End every browser and connection, and forget what was learnt about sites."""
-        self._families = _Families()
+        self._families, self._templates = Families(), Templates()
         await self.browser.close()
 
     async def close_session(self, session_id: str) -> None:
@@ -66,8 +59,11 @@ class Adaptive:
         response = await self.browser.fetch_plain(request)
         if not (200 <= response.status < 300 and response.body and is_page(response)):
             return response
-        need = browser_need(response.body, request.url)
-        if need is Need.NONE:
+        signs = signs_in(response.body, request.url)
+        need = signs.need()
+        if need is Need.NONE or (
+            need is Need.LIKELY and not self._templates.expect_gain(request.url, signs)
+        ):
             families.note_static(request.url)
             return response
         if detect_block(response):
@@ -78,54 +74,8 @@ class Adaptive:
             if error.cause == NO_BROWSER and need is Need.LIKELY:
                 return response
             raise
-        if need is Need.CERTAIN:  # A doubtful page must not send its neighbours to the browser.
+        if need is Need.CERTAIN:
             families.note_shell(request.url)
+        elif rendered.rendered and rendered.status == response.status:
+            self._templates.compare(signs, response, rendered)
         return rendered
-
-
-class _Families:
-    """Remembers which families of similar URLs have been shells only.
-
-    Those go straight to the browser, but for one in so many that checks whether it still holds.
-    """
-
-    def __init__(self) -> None:
-        self.any_trusted = False
-        #: For each family: how many shells it has had, or _MIXED once it has had another page.
-        self._shells: dict[str, int] = {}
-
-    def expect_shell(self, request: Request) -> bool:
-        family = _family(request.url)
-        shells = self._shells.get(family, _MIXED)
-        # Rendered pages have no validators, so a request with one is for a static page.
-        if shells < _SHELLS_TO_TRUST or any(n.startswith("if-") for n in request.headers or ()):
-            return False
-        self._shells[family] += 1
-        return shells % _CHECK_EVERY != 0
-
-    def note_shell(self, url: str) -> None:
-        family = _family(url)
-        shells = self._shells.get(family, 0)
-        if 0 <= shells < _SHELLS_TO_TRUST:
-            self._note(family, shells + 1)
-            self.any_trusted |= shells + 1 == _SHELLS_TO_TRUST
-
-    def note_static(self, url: str) -> None:
-        self._note(_family(url), _MIXED)
-
-    def _note(self, family: str, shells: int) -> None:
-        if len(self._shells) >= _MAX_FAMILIES:
-            self._shells.clear()
-        self._shells[family] = shells
-
-
-def _family(url: str) -> str:
-    """The URL's folder, with numbered segments alike: /shop/12/a and /shop/34/b/ are one family."""
-    path_start = url.index("/", 8)
-    folder = url[path_start:].partition("?")[0].rstrip("/").rpartition("/")[0]
-    return url[:path_start] + _without_numbers(folder)
-
-
-@lru_cache(256)
-def _without_numbers(folder: str) -> str:
-    return _NUMBERED_SEGMENT.sub("/#", folder)

@@ -35,6 +35,7 @@ _MOUNT_ID = re.compile(
     rb"""|app-?(?:root|container|mount)|application|svelte)["'\s]"""
 )
 _PLACEHOLDER = re.compile(rb"(?:loading|please wait)(?: \w+){0,2}(?:\W|&hellip;){0,9}|\{\{.*\}\}")
+_NAMES = re.compile(rb"""\b(?:id|class)\s*+=\s*+["']?[^"'>]*+""")
 _SEARCH_RESULTS = re.compile(rb"search[-_]?results")
 _FURNITURE = frozenset({b"a", b"nav", b"header", b"footer", b"aside", b"button", b"select"})
 _MEDIA = frozenset({b"img", b"video", b"audio", b"form"})
@@ -49,13 +50,6 @@ class Need(Enum):
     LIKELY = "likely"
     #: It is useless without one.
     CERTAIN = "certain"
-
-
-def browser_need(html: bytes, url: str = "") -> Need:
-    if _has_paragraphs(html):
-        return Need.NONE
-    page = html.lower()
-    return _weigh(page, "?" in url) if b"<script" in page else Need.NONE
 
 
 def has_text(page: bytes, amount: int) -> bool:
@@ -91,7 +85,7 @@ def _has_paragraphs(html: bytes) -> bool:
     return False
 
 
-class _Signs:
+class Signs:
     """What a page's tags and text say about it."""
 
     #: Amounts of text: in links, menus, headers and footers, and elsewhere.
@@ -107,8 +101,19 @@ class _Signs:
     useful = False
     #: A search form that nobody has filled in explains why a page has scripts and little text.
     awaits_search = False
+    #: A digest of the scripts and of the empty containers, alike for pages of one template.
+    template = 0
+
+    def note_script(self, attributes: bytes, code: bytes) -> None:
+        self.scripted = True
+        if _WRITES_CONTENT.search(code):
+            self.hint = True
+            self.template = hash((self.template, code))
+        self.template = hash((self.template, attributes.replace(b"../", b"")))
 
     def note_empty(self, tag: bytes, attributes: bytes) -> None:
+        if tag in _CONTAINERS or b"-" in tag or tag == b"main":
+            self.template = hash((self.template, tag, *_NAMES.findall(attributes)))
         if tag in (b"main", b"app-root") or _MOUNT_ID.search(attributes + b" "):
             self.mount = True
         elif b"-" in tag or (tag in _CONTAINERS and b"id=" in attributes):
@@ -130,8 +135,18 @@ class _Signs:
         return Need.LIKELY if likely else Need.NONE
 
 
-def _weigh(page: bytes, has_query: bool) -> Need:
-    signs = _Signs()
+_STATIC = Signs()
+
+
+def signs_in(html: bytes, url: str = "") -> Signs:
+    if _has_paragraphs(html):
+        return _STATIC
+    page = html.lower()
+    return _weigh(page, "?" in url) if b"<script" in page else _STATIC
+
+
+def _weigh(page: bytes, has_query: bool) -> Signs:
+    signs = Signs()
     furniture_depth = count = 0
     opened: re.Match[bytes] | None = None  # the latest start tag, while nothing has followed it
     for count, token in enumerate(_tokens(page), 1):  # noqa: B007
@@ -160,10 +175,9 @@ def _weigh(page: bytes, has_query: bool) -> Need:
                 signs.hint |= len(text) < _THIN and bool(_ASKS_FOR_SCRIPTS.search(text))
             opened = None
             if signs.content >= _PROSE or signs.furniture >= _INDEX:
-                return Need.NONE
+                return _STATIC
         elif token["opaque"] == b"script" and not _DATA_SCRIPT.search(token["attributes"]):
-            signs.scripted = True
-            signs.hint |= bool(_WRITES_CONTENT.search(token["inside"]))
+            signs.note_script(token["attributes"], token["inside"])
         elif token["opaque"] == b"noscript":
             signs.hint |= b"javascript" in token["inside"]
-    return Need.NONE if count == _MAX_TOKENS else signs.need()
+    return _STATIC if count == _MAX_TOKENS else signs
