@@ -15,7 +15,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance
 
 from skitter.errors import StorageError
-from skitter.service import documents, server
+from skitter.service import documents, log, server
 from skitter.service.callers import Caller, Turnstile
 from skitter.service.refusals import Refusal
 from skitter.service.settings import Limits, Settings, parse_callers
@@ -254,7 +254,7 @@ def test_a_fault_shows_nothing_of_the_server(service, site, monkeypatch, caplog,
     assert reply.status_code == status
     assert "secret" not in reply.text
     caplog.records.append(logging.makeLogRecord({"msg": "ann-token http://a:secret@b/\x1b"}))
-    logged = "\n".join(map(server._Discreet(["ann-token"]).format, caplog.records))
+    logged = "\n".join(map(log._Discreet(["ann-token"]).format, caplog.records))
     assert f"{kind.__name__} in skitter.service.documents" in logged
     assert not [word for word in ("secret", "Traceback", "ann-token", "\x1b") if word in logged]
 

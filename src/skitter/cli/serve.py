@@ -80,7 +80,7 @@ def serve(
             max_per_host=max_per_host,
         )
         with needs_extra("server", "skitter serve"):
-            from skitter.service import core, server
+            from skitter.service import core, log, server
         service = core.Service(settings, open_storage(storage))
     try:
         listener = socket.create_server(address, family=family, backlog=2048)
@@ -100,7 +100,7 @@ def serve(
         await server.serve(service, listener, announce)
         return 0
 
-    server.log_to_standard_error(settings.tokens.values())
+    log.log_to_standard_error(settings.tokens.values())
     process.run(run)
 
 
@@ -117,7 +117,7 @@ def mcp(allow_network: AllowNetwork = None) -> None:
     """Serve the MCP tools fetch, map and crawl on standard input and output."""
     with process.checking_usage():
         with needs_extra("server", "skitter mcp"):
-            from skitter.service import core, server, tools
+            from skitter.service import core, log, tools
         tokens = {OPERATOR: secrets.token_urlsafe()}
         settings = Settings(tokens=tokens, allow_networks=allow_network or (), cache_bytes=64 << 20)
         service = core.Service(settings, MemoryStorage())
@@ -129,5 +129,5 @@ def mcp(allow_network: AllowNetwork = None) -> None:
         await tools.serve_standard_streams(service)
         return 0
 
-    server.log_to_standard_error(())
+    log.log_to_standard_error(())
     process.run(run)

@@ -1,9 +1,8 @@
 """The HTTP server: its socket, its patience with clients, its log and its drain."""
 
 import asyncio
-import logging
 import socket
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -11,7 +10,6 @@ from typing import Any
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from skitter import urls
 from skitter.service.app import application
 from skitter.service.core import Service
 from skitter.service.refusals import logger
@@ -125,44 +123,3 @@ async def serve(service: Service, listener: socket.socket, on_ready: Callable[[]
             await serving
             if late := server.server_state.tasks:  # They have been cancelled, and will say so.
                 await asyncio.wait(late, timeout=5)
-
-
-class _Discreet(logging.Formatter):
-    """An exception's text can hold paths and secrets, so only its class and module are shown."""
-
-    def __init__(self, secrets: Iterable[str]) -> None:
-        super().__init__()
-        self._secrets = sorted(secrets, key=len, reverse=True)
-
-    def format(self, record: logging.LogRecord) -> str:
-        text = urls.redact(record.getMessage().partition("\n")[0])
-        for secret in self._secrets:
-            text = text.replace(secret, "[token]")
-        if record.exc_info and (error := record.exc_info[1]) is not None:
-            text += f": {type(error).__name__}{_origin(error)}"
-        line = f"{self.formatTime(record)} {record.levelname.lower()} {text}"
-        return "".join(c if c.isprintable() else "?" for c in line)
-
-
-def _origin(error: BaseException) -> str:
-    place, step = "", error.__traceback__
-    while step is not None:
-        if (module := step.tb_frame.f_globals.get("__name__", "")).startswith("skitter"):
-            place = f" in {module}:{step.tb_lineno}"
-        step = step.tb_next
-    return place
-
-
-def log_to_standard_error(secrets: Iterable[str]) -> None:
-    """Most of the engine's warnings are about callers' pages, and not for the operator."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_Discreet(secrets))
-    handler.addFilter(
-        lambda record: (
-            record.levelno >= logging.ERROR
-            or record.name == logger.name
-            or record.module == "postgres"  # An outage and its end.
-        )
-    )
-    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
-    logger.setLevel(logging.INFO)
