@@ -130,6 +130,8 @@ def test_a_wrapper_named_after_the_sidebar_is_not_one():
     [
         '<div class="related">Up</div><div class="body" role="main">{}</div>',
         '<div class="navheader">Up</div><div class="sect1">{}</div><div class="navfooter">Up</div>',
+        '<ul><li>Up</ul><div class="chapter"><div class="titlepage"></div>{}</div><p>Up</p>',
+        "<div id=header>{}</div><div id=content><div class=sect1></div></div><p id=footer>Up</p>",
         '<main><div>Up</div><article class="md-content__inner">{}</article></main>',
         '<main><article><nav>Up</nav><div class="theme-doc-markdown">{}</div></article></main>',
     ],
@@ -214,3 +216,64 @@ def test_a_main_element_with_only_a_picture():
 def test_a_short_last_paragraph_is_part_of_the_text():
     text = framed(f'<main><h1>Entry</h1>{prose("Long", 20)}<p id="end">It ends here.</p></main>')
     assert text.endswith("It ends here.")
+
+
+def test_several_docbook_sections_on_a_page_are_all_kept():
+    part = '<div class="section"><div class="titlepage"><h2>Job {0}</h2></div>{1}</div>'
+    text = framed("".join(part.format(n, prose(f"Part{n}")) for n in range(3)))
+    assert all(f"Part{n} 2" in text for n in range(3))
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ('<div class="page_title">Grinding</div>', "# Grinding\n"),
+        ("<div><div><h3>Grinding</h3></div><a href=#top>Top</a></div>", "### Grinding\n"),
+    ],
+)
+def test_a_title_that_is_no_h1(line, expected):
+    html = f"<title>Grinding | The Mill</title>{ABOVE}<div>{line}</div><div>{prose('A', 9)}</div>"
+    assert markdown(html).startswith(expected)
+
+
+def test_a_title_is_not_made_a_heading_twice():
+    html = f"<title>Mill</title><p class=title>Mill</p><h2>Mill</h2>{prose('A')}"
+    assert markdown(html).count("# Mill") == 1
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "<aside><p>Wedge it first.</p></aside>",
+        '<div class="sidebar"><p>Wedge it first.</p></div>',
+        '<div class="member-signature">Wedge it first.</div>',
+        '<div role="tabpanel" hidden><p>Wedge it first.</p></div>',
+    ],
+)
+def test_technical_text_keeps_its_notes(part):
+    menu = f"<aside><ul>{LINKS}</ul></aside>"
+    text = framed(
+        f"<div><h1>Mill</h1>{prose('A', 6)}<p><code>f</code>{part}{menu}{prose('B', 6)}</div>"
+    )
+    assert "Wedge it first." in text
+    assert "Chapter number" not in text
+
+
+def test_a_warning_amid_any_text_stays():
+    warning = '<aside class="warning"><p>Wedge it first.</p></aside>'
+    assert "Wedge it" in framed(f"<div><h1>Mill</h1>{prose('A')}{warning}{prose('B')}</div>")
+
+
+@pytest.mark.parametrize("tag", ["footer", "section"])
+def test_footnotes_stay(tag):
+    notes = f'<{tag} class="footnotes"><ol><li><a href="/ledger">The ledger</a></ol></{tag}>'
+    assert "The ledger" in framed(
+        f"<article><h1>Mill</h1><div>{prose('A', 9)}</div>{notes}</article>"
+    )
+
+
+def test_a_list_of_links_after_a_colon_stays():
+    text = framed(
+        f"<div><h1>Mill</h1>{prose('A', 9)}<p>It is used in:</p><div><ul>{LINKS}</ul></div></div>"
+    )
+    assert text.count("Chapter number") == 12

@@ -56,6 +56,10 @@ TABLES = {
         f"<table>{HEAD}<tr><td><p>a</p><ul><li>b<li>c</ul><td><pre>if x:\n  y</pre></table>",
         f"| A | B |\n{RULE}\n| a<br>• b<br>• c | `if x:`<br>`  y` |",
     ),
+    "one column of long entries is a list": (
+        "<table><thead><tr><th>Use<tbody><tr><td><p>a<p>adds<tr><td><p>b<pre>b()</pre></table>",
+        "Use\n\n- a\n\n  adds\n\n- b\n\n  ```\n  b()\n  ```",
+    ),
     "a table in a cell": (
         f"<table>{HEAD}<tr><td>x<td><table><tr><td>1<td>2<tr><td>3<td>4</table></table>",
         f"| A | B |\n{RULE}\n| x | 1 2<br>3 4 |",

@@ -8,6 +8,8 @@ from collections import defaultdict
 from itertools import accumulate, islice
 from operator import mul
 
+from turbohtml import Element
+
 from skitter.content.main.labels import BEFORE_ID, Labels
 from skitter.content.main.outline import Block, Box, Outline
 
@@ -23,6 +25,11 @@ _CLUTTER = _FRAME | frozenset(
      "related", "share", "sharing", "signature", "skip", "social", "subscribe", "tags", "unseen"]
 )  # fmt: skip
 _CLUTTER_OR_HEADER = _CLUTTER | {"header"}
+# In technical text these name notes, declarations and closed tabs.
+_NOTES = frozenset(["aside", "sidebar", "signature", "unseen"])
+_CLUTTER_BUT_NOTES = _CLUTTER - _NOTES
+_NOTICES = frozenset(["admonition", "callout", "caution", "important", "note", "tip", "warning"])
+_FOOTNOTES = frozenset(["footnote", "footnotes"])
 _POSTS = frozenset(["answer", "comment", "message", "post", "reply"])
 _HEADINGS = frozenset(["h1", "h2", "h3", "h4", "h5", "h6"])
 _INTRODUCING = _HEADINGS | {"dt"}
@@ -34,7 +41,9 @@ _LEAD = 4  # blocks that may stand between a title and its text, such as a summa
 _WRAPPERS = 6  # boxes around the text in which its heading is looked for
 
 
-def choose(outline: Outline, labels: Labels, chances: list[float], title: int) -> list[bool]:
+def choose(
+    outline: Outline, labels: Labels, chances: list[float], title: int, headline: Element | None
+) -> list[bool]:
     """Whether to keep each block. At least one is kept."""
     sizes = [block.size for block in outline.blocks]
     bar = _bar(chances, sizes)
@@ -46,8 +55,11 @@ def choose(outline: Outline, labels: Labels, chances: list[float], title: int) -
     choice.keep_definitions()
     choice.drop_frame()
     choice.fill_gaps()
+    choice.keep_footnotes()
     choice.keep_headings()
     choice.keep_title()
+    if headline is not None:
+        choice.keep_holder(headline)
     return choice.kept
 
 
@@ -131,7 +143,7 @@ class _Choice:
 
     def keep_manual(self) -> None:
         """Technical text is kept whole: every definition, example and note of it counts."""
-        if next(self.boxes[0].element.iter_elements(("pre", "dt")), None) is None:
+        if next(self.boxes[0].element.iter_elements(("pre", "code")), None) is None:
             return
         scope = self._technical_scope()
         if scope is None or _is_thread(self.labels.boxes[1:]):
@@ -142,6 +154,12 @@ class _Choice:
         while not self.kept[start] and 2 * blocks[start].linked > blocks[start].size:
             start += 1  # a menu, though not named as one
         self.keep_all_but(_CLUTTER, range(start, scope.end))
+        for at in range(start, scope.end):
+            self.kept[at] = self.kept[at] or self._is_note(at)
+
+    def _is_note(self, at: int) -> bool:
+        block = self.blocks[at]
+        return 2 * block.linked < block.size and not self._is(_CLUTTER_BUT_NOTES, at)
 
     def _technical_scope(self) -> Box | None:
         """The smallest box with the text, a heading and code, unless most of it was not chosen."""
@@ -154,7 +172,7 @@ class _Choice:
         for box in islice(around, _WRAPPERS):
             if 2 * before[-1] < sum([block.size for block in self.blocks[box.start : box.end]]):
                 break
-            if box.element.select_one("h1, h2, h3") and box.element.select_one("pre, dt code"):
+            if box.element.select_one("h1, h2, h3") and box.element.select_one("pre, code"):
                 return box
         return None
 
@@ -182,17 +200,28 @@ class _Choice:
             amid = at < chosen[-1]
             if not amid and not kept[at - 1]:
                 break
+            if amid and self._is(_NOTICES, at) and self._is_note(at):
+                kept[at] = True
+                continue
             kept[at] = (
                 (block.box in begun and at < last_of_box[block.box] and block.tag in _PROSE)
                 or (kept[at - 1] and _continues(blocks[at - 1], block))
                 or block.tag in ("pre", "table", "dl")
                 or (block.tag in _LISTS and kept[at - 1] and blocks[at - 1].tag in _HEADINGS)
+                or (kept[at - 1] and _announces(blocks[at - 1], block))
                 or _holds(block, "pre, math, th")
                 or (amid and kept[at - 1] and self._is_figure(block))
             ) and not self._is(_CLUTTER, at)
 
     def _is_figure(self, block: Block) -> bool:
         return "figure" in (block.tag, self.boxes[block.box].tag) or _holds(block, "figure")
+
+    def keep_footnotes(self) -> None:
+        labels = self.labels
+        if "footnote" in "".join([*labels.boxes[1:], *labels.blocks]):
+            for at in range(self.kept.index(True), len(self.blocks)):
+                if self._is(_FOOTNOTES, at) and not self._is(_CLUTTER_BUT_NOTES, at):
+                    self.kept[at] = True
 
     def keep_headings(self) -> None:
         """Keep the headings and terms that introduce what is kept."""
@@ -209,6 +238,13 @@ class _Choice:
         if block.linked < block.size or any(self.kept[title : title + 3]):
             self.kept[title] = True
 
+    def keep_holder(self, element: Element) -> None:
+        around = {element, *element.ancestors}
+        for at, block in enumerate(self.blocks):
+            if not around.isdisjoint(block.nodes):
+                self.keep_all_but(_CLUTTER, range(at, at + 1))
+                return
+
 
 def _named(names: frozenset[str], label: str) -> bool:
     if names.isdisjoint(label.split()):
@@ -221,6 +257,11 @@ def _named(names: frozenset[str], label: str) -> bool:
 def _continues(before: Block, block: Block) -> bool:
     """A text's last paragraph belongs to it, however short, unless it leads elsewhere."""
     return block.box == before.box and block.tag == before.tag == "p" and not block.linked
+
+
+def _announces(before: Block, block: Block) -> bool:
+    """A list after a colon ends that sentence, even if it is all links."""
+    return before.text.endswith((":", "：")) and (block.tag in _LISTS or _holds(block, "ul, ol"))
 
 
 def _is_thread(labels: list[str]) -> bool:

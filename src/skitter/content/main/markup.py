@@ -1,17 +1,21 @@
 """What a page's markup says outright about its content, before anything is scored."""
 
-from itertools import islice
+import re
+from itertools import accumulate, islice
 
 from turbohtml import Document, Element
 
 from skitter.content.main.outline import ancestors_of
-from skitter.content.text import has_text
+from skitter.content.text import HEADINGS, has_text, squeeze
 
 _NEVER_TEXT = ("script", "style", "svg", "iframe", "object", "select")
 _CHROME_TAGS = ("nav", "footer", "dialog", "button", "textarea", "video", "audio", "canvas")
 _CHROME_ROLES = ("navigation", "contentinfo", "dialog", "alertdialog")
 _BELIEVABLE = 200  # words
 _MAIN = "main, [role=main]"
+_BEFORE_SITE_NAME = re.compile(" [|·–—-] ")
+_STYLED_TITLE = ":is(div, p)[class*=title i]:not([class*=site i], :has(a[href], div, p))"
+_TITLE_CANDIDATES = 10
 
 # Where documentation generators put the text of a page, and nothing else.
 _MANUAL = ", ".join(
@@ -24,17 +28,27 @@ _MANUAL = ", ".join(
         "#mdbook-content > main, .page > #content.content > main",  # mdBook
     ]
 )
-_MANUAL_CHROME = ".md-content__button, .md-source-file, .md-feedback"
+_MKDOCS_CHROME = ".md-content__button, .md-source-file, .md-feedback"
+_ASCIIDOC = "body:has(> #header > h1):has(> #content > :is(.sect1, #preamble))"
+_DOCBOOK_PART = (
+    "div:is(.appendix, .article, .book, .chapter, .glossary, .part, .preface, .refentry, .sect1, "
+    ".section, .set):has(> .titlepage, > .refnamediv)"
+)
 
 
 def manual_text(document: Document, body: Element) -> Element | None:
     """The pruned text of a page from a documentation generator, or None for any other page."""
-    text = _between_docbook_bars(body) or _marked_by_generator(document)
+    text = (
+        _between_docbook_bars(body)
+        or _marked_by_generator(document)
+        or _docbook_part(document)
+        or _asciidoc(body)
+    )
     if text is None:
         return None
     _without(text, ("script", "style", "svg", "button"))
     if text.has_class("md-content__inner"):
-        text.remove(_MANUAL_CHROME)
+        text.remove(_MKDOCS_CHROME)
     return text if has_text(text) else None
 
 
@@ -60,6 +74,25 @@ def _between_docbook_bars(body: Element) -> Element | None:
     return None
 
 
+def _docbook_part(document: Document) -> Element | None:
+    """The outermost chapter or section, whatever a custom style sheet has put around it."""
+    titles = document.select("h1")[:2] + document.select("h2")[:1]
+    part = next(filter(None, [title.closest(_DOCBOOK_PART) for title in titles]), None)
+    while part and part.parent and (outer := part.parent.closest(_DOCBOOK_PART)):
+        part = outer
+    if part and part.parent and len(part.parent.select(f":scope > {_DOCBOOK_PART}")) == 1:
+        return part
+    return None
+
+
+def _asciidoc(body: Element) -> Element | None:
+    if not body.matches(_ASCIIDOC):
+        return None
+    for part in body.select(":scope > :not(#header, #content, #footnotes:has(div))"):
+        part.extract()
+    return body
+
+
 def without_chrome(body: Element) -> Element:
     """The part of the page worth scoring, without what HTML itself calls navigation or a control.
 
@@ -76,6 +109,9 @@ def without_chrome(body: Element) -> Element:
     for element in chrome:
         if element in spared or _is_content(element):
             continue
+        if element.matches("footer[class*=footnote]"):
+            element.tag = "div"
+            continue
         if element.tag == "nav" and (main := element.closest(_MAIN)):
             in_main.append((main, element))
         dropped.append(element.extract())
@@ -85,13 +121,38 @@ def without_chrome(body: Element) -> Element:
     return root
 
 
+def headline_of(document: Document, root: Element) -> Element | None:
+    """The heading that repeats the document's title, where no `h1` does.
+
+    A line that only a style sheet makes a heading becomes an `h1`.
+    """
+    element = document.find("title")
+    title = squeeze(element.text[:500]).lower() if element else ""
+    names = {title, _BEFORE_SITE_NAME.split(title)[0]}
+    if not title or any(_line(h1) in title for h1 in root.select("h1")[:2] if has_text(h1)):
+        return None
+    for selector in ("h1, h2, h3, h4", _STYLED_TITLE):
+        for line in root.select(selector)[:_TITLE_CANDIDATES]:
+            if _line(line) in names and not line.closest("a[href]"):
+                line.tag = line.tag if line.tag in HEADINGS else "h1"
+                return line
+    return None
+
+
+def _line(element: Element) -> str:
+    return squeeze(element.text[:1000]).lower()
+
+
 def _titled_main(body: Element) -> Element | None:
     """The main element, if it holds the first title and enough text to be believed."""
     title = body.find("h1")
     main = title and title.closest(_MAIN)
-    if main and len(_without(main, _NEVER_TEXT).text.split(None, _BELIEVABLE)) > _BELIEVABLE:
-        return main
-    return None
+    return main if main and _is_believable(_without(main, _NEVER_TEXT)) else None
+
+
+def _is_believable(main: Element) -> bool:
+    words = accumulate(len(text.split(None, _BELIEVABLE)) for text in main.stripped_strings)
+    return any(count > _BELIEVABLE for count in words)
 
 
 def _is_content(element: Element) -> bool:
@@ -105,7 +166,7 @@ def _restore_index(navs: list[tuple[Element, Element]]) -> None:
     """Put back a `nav` that is most of the main element: the page is a table of contents."""
     if navs:
         main, nav = max(navs, key=lambda pair: _size(pair[1]))
-        if len(main.text.split(None, _BELIEVABLE)) <= _BELIEVABLE and _size(nav) > _size(main):
+        if not _is_believable(main) and _size(nav) > _size(main):
             nav.tag = "div"  # so that nothing later takes it for a menu
             nav.attrs.clear()
             main.append(nav)

@@ -22,9 +22,7 @@ from skitter.content.text import (
     squeeze,
 )
 
-_UNSEEN_STYLE = re.compile(
-    r"(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*hidden)", re.IGNORECASE
-)
+_UNSEEN_STYLE = re.compile(r"(?:^|;)\s*(?:display\s*:\s*none|visibility\s*:\s*hidden)")
 _NOT_IN_TERM = "b, strong, p, div, ul, ol, dl, pre, table, h1, h2, h3, h4, h5, h6"
 _WRAPPERS = ("div", "span", "font", "center", "section", "article")
 _MAX_FORMATTING = 12  # levels, below those of _DEEP
@@ -50,9 +48,10 @@ def drop_hidden(root: Element, dialogs: list[Element]) -> None:
     # Two plain selectors cost half as much as a list of both.
     hidden = [dialog for dialog in dialogs if dialog.attr("open") is None]
     hidden += [part for part in root.select("[hidden]") if part.attr("hidden") != "until-found"]
-    hidden += [
-        part for part in root.select("[style]") if _UNSEEN_STYLE.search(part.attr("style") or "")
-    ]
+    for part in root.select("[style]"):
+        style = (part.attr("style") or "").lower()
+        if ("none" in style or "hidden" in style) and _UNSEEN_STYLE.search(style):
+            hidden.append(part)
     if hidden := [element for element in hidden if not _is_folded(element)]:
         size = len(root.text)
         for element in [element for element in hidden if len(element.text) * 2 <= size]:

@@ -31,7 +31,12 @@ def fix_table(table: Element) -> None:
         return
     grid = grid_of(table)
     if grid is None:
+        entries = _entries(table)
         _unfold(table)
+        for row in entries:
+            row.tag = "li"
+            if type(section := row.parent) is Element:
+                section.tag = "ul"
         return
     if not has_text(table) and not table.select_one("img"):
         table.extract()
@@ -64,6 +69,14 @@ def write_table(wrapper: Element, table: str) -> str:
 def _rule(cell: Element) -> str:
     style = (cell.attr("style") or "").partition("text-align:")[2].partition(";")[0]
     return _RULES.get((style or cell.attr("align") or "").strip().lower(), "---")
+
+
+def _entries(table: Element) -> list[Element]:
+    """The rows below the header of a single column, which a list keeps apart and prose does not."""
+    if not table.select_one(":scope > thead") or table.closest("li"):
+        return []
+    rows = table.select(":scope > tbody > tr")
+    return rows if len(rows) > 1 and all(len(cells_of(row)) == 1 for row in rows) else []
 
 
 def _unfold(table: Element) -> None:
