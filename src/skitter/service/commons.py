@@ -12,6 +12,7 @@ from skitter.concurrency import ConcurrencySystem
 from skitter.crawler import Crawler
 from skitter.crawler.options import CrawlerOptions
 from skitter.crawler.tasks import shielded
+from skitter.engine.dispatch import TICK_SECONDS
 from skitter.engine.settle import as_request_error
 from skitter.errors import RequestError
 from skitter.fetching.cache import Cache
@@ -122,6 +123,11 @@ class Allowance:
     @property
     def is_running(self) -> bool:
         return self._budget.is_running
+
+    def is_due(self) -> bool:
+        """Whether a start is worth asking for, which the engine would do 100 times a second."""
+        is_near = time.monotonic() + TICK_SECONDS >= self._next_start
+        return is_near and self.current_concurrency < self._most
 
     def has_capacity_for_task(self, consumer: Hashable) -> bool:
         if self.current_concurrency >= self._most or time.monotonic() < self._next_start:

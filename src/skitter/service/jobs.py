@@ -14,6 +14,7 @@ from typing import Any
 
 from skitter import urls
 from skitter.crawler import Crawler, Run
+from skitter.crawler.options import CrawlerOptions
 from skitter.crawler.running import RunOptions
 from skitter.crawler.runs import read_records
 from skitter.errors import (
@@ -211,9 +212,13 @@ class Jobs:
             if run.status != "stopped":
                 await self._end(job, *await _outcome(job, run))
 
-        budget: Any = commons.budget
+        own: CrawlerOptions = {}
         if order.delay or order.max_concurrency:
-            budget = Allowance(commons.budget, order.max_concurrency, order.delay)
+            allowance = Allowance(commons.budget, order.max_concurrency, order.delay)
+            own = {
+                "concurrency_system": allowance,
+                "task_loop_options": {"is_task_ready": allowance.is_due},
+            }
         if order.delay:  # A look into the cache is a start of its own, and would be delayed too.
             options = replace(options, cache="bypass")
         call: RunOptions = {}
@@ -223,7 +228,7 @@ class Jobs:
         call |= {"on_start": join, "on_end": conclude}
         if self._is_draining:
             return
-        crawler = self.crawlers[job.id] = commons.crawler(router, concurrency_system=budget)
+        crawler = self.crawlers[job.id] = commons.crawler(router, **own)
         self._notes.add(notes)
         try:
             with commons.watching(crawler):
