@@ -234,3 +234,13 @@ def test_a_named_crawl_with_other_options_serves_no_stale_records(serve):
     assert "no record of mine.1 has the field 'title'" in done.stderr
     cli(*named, "--fields", "url,title")
     assert titles_in("out.jsonl") == numbered(3)
+
+
+def test_fetch_keeps_the_order_when_megabytes_overtake_a_slow_page(serve):
+    site = serve({f"/{n}": html(f"p{n}", text="words " * 200_000) for n in range(40)})
+    for n in (0, 30):
+        site.routes[f"/{n}"] = slow(1, site.routes[f"/{n}"])
+    done = cli("fetch", *(site.url(f"/{n}") for n in range(40)), "--fields", "title,html")
+    assert [json.loads(line)["title"] for line in done.stdout.splitlines()] == [
+        f"p{n}" for n in range(40)
+    ]

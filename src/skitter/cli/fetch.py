@@ -2,7 +2,9 @@
 
 import re
 import sys
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator
+from tempfile import SpooledTemporaryFile
+from typing import IO, Annotated, Any, Literal
 
 import skitter
 from skitter.cli import process
@@ -12,6 +14,7 @@ from skitter.encoding import to_json
 from skitter.storage.sql.backend import DEFAULT_FOLDER
 
 Format = Literal["markdown", "json", "html", "text", "links"]
+_EARLY_IN_MEMORY = 16 << 20
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
@@ -46,24 +49,46 @@ def fetch(
         )
 
     async def fetch_all() -> int:
-        status = next_index = 0
-        ahead: dict[int | None, bytes | None] = {}
-        gap = b""
+        status, gap = 0, b""
         async with fetcher, crawler, crawler.stream(starts, options=options) as results:
             async for result in results:
                 try:
-                    ahead[result.index] = await text_of(result)
+                    text = await text_of(result)
                 except skitter.RequestError as error:
                     process.say(f"skitter: {result.url}: {error}")
-                    ahead[result.index], status = None, process.FAILED
-                while next_index in ahead:
-                    if text := ahead.pop(next_index):
-                        await process.write_out(gap + text)
-                        gap = b"" if chosen in ("json", "links") else b"\n"
-                    next_index += 1
+                    text, status = b"", process.FAILED
+                for due in filter(None, in_order.add(result.index or 0, text)):
+                    await process.write_out(gap + due)
+                    gap = b"" if chosen in ("json", "links") else b"\n"
         return status
 
-    process.run(fetch_all)
+    with SpooledTemporaryFile(_EARLY_IN_MEMORY) as file:
+        in_order = _InOrder(file)
+        process.run(fetch_all)
+
+
+class _InOrder:
+    """Keeps texts that come early in a file, since a whole list may overtake one slow URL."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._places: dict[int, tuple[int, int]] = {}
+        self._next = self._end = 0
+
+    def add(self, index: int, text: bytes) -> Iterator[bytes]:
+        """The texts whose turn has now come."""
+        try:
+            self._file.seek(self._end)
+            self._places[index] = (self._end, self._file.write(text))
+            self._end += len(text)
+            while place := self._places.pop(self._next, None):
+                self._next += 1
+                self._file.seek(place[0])
+                yield self._file.read(place[1])
+        except OSError as error:
+            raise skitter.OutputError(f"cannot hold pages back: {error.strerror}") from error
+        if not self._places:
+            self._end = 0
 
 
 def _shown(record: dict[str, Any], chosen: Format) -> bytes:
