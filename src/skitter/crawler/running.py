@@ -5,8 +5,8 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import UTC, datetime
 
 from skitter import urls
@@ -55,6 +55,15 @@ class RunOptions(CrawlOptions, total=False):
     #: `on_end` has returned, so if writing its results there fails, the next call resumes it.
     on_start: Callable[[Run], Awaitable[object]] | None
     on_end: Callable[[Run], Awaitable[object]] | None
+
+
+@asynccontextmanager
+async def _leaving_on_error(ledger: SqlLedger | BasicLedger) -> AsyncIterator[None]:
+    try:
+        yield
+    except BaseException:
+        await shielded(ledger.leave())
+        raise
 
 
 class LiveRun:
@@ -122,7 +131,7 @@ class LiveRun:
     ) -> Run:
         self._shared = shared_storage(storage, is_worker=self._call.get("worker", False))
         run, ledger = await self._begin_in_turn(storage)
-        try:
+        async with _leaving_on_error(ledger):
             engine = Engine(parts, self.plan, ledger)
             tracks_changes = self._call.get("recrawl", False)
             kind = SharedHandlers if self._shared and isinstance(ledger, SqlLedger) else Handlers
@@ -133,9 +142,6 @@ class LiveRun:
             run.notices = engine.notices
             if (on_start := self._call.get("on_start")) is not None:
                 await on_start(run)
-        except BaseException:
-            await shielded(ledger.leave())
-            raise
         self.engine, self.is_resumed = engine, run.is_resumed
         engine.frontier.tally = dict(run.tally)
         attach(engine)
@@ -183,11 +189,9 @@ class LiveRun:
     async def _begin_in_turn(self, storage: StorageBackend) -> tuple[Run, SqlLedger | BasicLedger]:
         if self._shared is None:
             return await self._begin(storage)
-        async with AsyncExitStack() as on_failure:
-            async with records_turn(self._shared, self.name):
-                run, ledger = await self._begin(storage)
-                on_failure.push_async_callback(lambda: shielded(ledger.leave()))
-            on_failure.pop_all()
+        async with AsyncExitStack() as outermost, records_turn(self._shared, self.name):
+            run, ledger = await self._begin(storage)
+            await outermost.enter_async_context(_leaving_on_error(ledger))
         return run, ledger
 
     async def _begin(self, storage: StorageBackend) -> tuple[Run, SqlLedger | BasicLedger]:
@@ -196,23 +200,17 @@ class LiveRun:
         records = await read_records(storage, self.name)
         if records:
             run, ledger = await self._join(storage, records[-1])
-            try:
+            async with _leaving_on_error(ledger):
                 if await self._take_up(run, ledger):
                     return run, ledger
-            except BaseException:
-                await shielded(ledger.leave())
-                raise
             await shielded(ledger.leave())
         number = records[-1].number + 1 if records else 1
         record = RunRecord(name=self.name, number=number, start_urls=self._start_urls)
         record.version, record.max_pages = self._code.router.version, self.plan.max_pages
         record.shape, record.is_fresh = self._shape, self._call.get("fresh", False)
         run, ledger = await self._join(storage, record)
-        try:
+        async with _leaving_on_error(ledger):
             await run.save()
-        except BaseException:
-            await shielded(ledger.leave())
-            raise
         return run, ledger
 
     async def _join(
