@@ -29,6 +29,7 @@ PIECES = [
     *(' content="0;url=r"', ' http-equiv="Content-Type"', ' title=">"', " id", " ", "\x0b", "\0"),
     *('"x"', '"y#z"', '"u #"', "'v'", "w", '"?a&amp;b"', '"&#47;c"', '"é"', '"?é"', '"?&eacute;"'),
     *('"', "'", "=", ">", "/>", "<", "<!--", "-->", "<script>", "</script>", "<svg>", "\x1b$B"),
+    "<meta charset=gbk>",
     *('<a href="p">', '<a class="k" href="q#r">', "<a href=s>", '<a href="'),
 ]
 
@@ -38,6 +39,7 @@ def check(body, charset):
     if (head := skim.read_head(body, charset)) is None:
         return None
     assert head.title == title_of(tree)
+    assert head.encoding in (None, tree.encoding)
     if (hrefs := skim.possible_hrefs(body, head)) is not None:
         assert links.base_url(tree, URL) == URL
         real = urls.resolve_all(URL, links.all_hrefs(tree), tree.encoding)

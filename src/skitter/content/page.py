@@ -163,7 +163,8 @@ class Page:
     @lazy
     def encoding(self) -> str:
         """The encoding that the body was read in, as the Encoding Standard names it."""
-        return self._tree.encoding or "UTF-8"
+        head = None if "_tree" in vars(self) else self._head
+        return (head and head.encoding) or self._tree.encoding or "UTF-8"
 
     def hrefs(self, selector: str | None = None) -> list[str]:
         """The links as written. With a selector, those that it matches or that are inside."""
