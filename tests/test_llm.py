@@ -86,10 +86,22 @@ async def test_a_list_is_asked_for_inside_an_object(serve, send, answer):
 async def test_the_key_comes_from_the_environment_and_usage_may_be_absent(serve, send, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", f"{KEY}\n")
     site = serve({"*": json.dumps({"choices": [{"message": {"content": '{"price":1}'}}]})})
+    monkeypatch.setenv("OPENAI_BASE_URL", site.url("/v1"))
     llm = LlmExtractor("m", site.url("/d/chat/completions?api-version=1"))
     assert await llm.extract("text", SCHEMA, send=send) == LlmResult({"price": 1}, None, None)
     assert site.targets == ["/d/chat/completions?api-version=1"]
     assert site.hits[0].headers["Authorization"] == f"Bearer {KEY}"
+
+
+@pytest.mark.parametrize("its_endpoint", ["", "https://models.example/v1", "not a URL"])
+async def test_the_environments_key_goes_to_no_other_endpoint(
+    serve, send, monkeypatch, its_endpoint
+):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("OPENAI_BASE_URL", its_endpoint)
+    site = serve({"*": completion('{"price": 1}')})
+    await LlmExtractor("m", site.url()).extract("text", SCHEMA, send=send)
+    assert site.hits[0].headers.get("Authorization") is None
 
 
 @pytest.mark.parametrize("schema", [SCHEMA, Offer])

@@ -24,7 +24,7 @@ T = TypeVar("T")
 ModelT = TypeVar("ModelT", bound="BaseModel")
 Send = Callable[[Request], Awaitable[Response]]
 
-KEY_VARIABLE = "OPENAI_API_KEY"
+_OPENAI = "https://api.openai.com"
 _ROUTE = "/chat/completions"
 _MAX_REPLY_BYTES = 8 << 20
 _OWN_PARAMETERS = {"model", "messages", "stream"}
@@ -103,7 +103,7 @@ class LlmExtractor:
             raise ValueError(f"parameters cannot set {', '.join(sorted(taken))}")
         path, mark, query = urls.normalise(base_url).partition("?")
         self._url = path.rstrip("/").removesuffix(_ROUTE) + _ROUTE + mark + query
-        self._key = _checked_key(os.environ.get(KEY_VARIABLE, "") if api_key is None else api_key)
+        self._key = _checked_key(_key_for(self._url) if api_key is None else api_key)
         self.model = model
         self.instructions = instructions
         self.max_chars = max_chars
@@ -210,6 +210,13 @@ class LlmExtractor:
         if self._key:
             message = message.replace(self._key, "[key]")
         return ContentError(" ".join(message[:300].split()), cause="unusable model reply")
+
+
+def _key_for(url: str) -> str:
+    """The environment's key belongs to the environment's endpoint, and is shown to no other."""
+    endpoint = urls.resolve(urls.NO_BASE, os.environ.get("OPENAI_BASE_URL") or _OPENAI)
+    is_its_own = endpoint is not None and urls.origin(endpoint) == urls.origin(url)
+    return os.environ.get("OPENAI_API_KEY", "") if is_its_own else ""
 
 
 def _checked_key(key: str) -> str:
