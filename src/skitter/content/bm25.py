@@ -15,6 +15,7 @@ _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\u
 _INDIC = "\u0900-\u0963\u0966-\u0dff"  # \w leaves out their vowel signs
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]+")
 _ENDING = re.compile(r"(?<=...)(?:(?:(?<=([bgmnprt]))\1)?(?:ings?|ed)|(?<!s)s)$")
+_NO_PUNCTUATION = bytes(byte if byte > 127 or chr(byte).isalnum() else 32 for byte in range(256))
 _VOWELS = "aeiouyаеиоуыьэюя"
 _STOP_WORDS = frozenset(
     "a an and are as at be by can do does for from how i in is it my of on or that the this to "  # noqa: SIM905
@@ -33,11 +34,16 @@ def _words(text: str) -> list[str]:
     if not text.isascii():
         text = unicodedata.normalize("NFC", _ACCENTS.sub("", unicodedata.normalize("NFKD", text)))
     words = []
-    for run, word in _word_pattern().findall(text):
-        if word:
-            words.append(word)
-        else:
-            words += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
+    # Most of most texts is ASCII, which is split many times faster than the pattern reads it.
+    for part in text.encode(errors="replace").translate(_NO_PUNCTUATION).decode().split():
+        if part.isascii():
+            words.append(part)
+            continue
+        for run, word in _word_pattern().findall(part):
+            if word:
+                words.append(word)
+            else:
+                words += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
     return words
 
 
@@ -61,7 +67,7 @@ class Query:
         check_query(query)
         words = _words(query)
         self._terms = frozenset(map(_stem, [w for w in words if w not in _STOP_WORDS] or words))
-        self._initials = frozenset(term[0] for term in self._terms)
+        self._starts = frozenset(term[:2] for term in self._terms)
         self._ideographs = [term for term in self._terms if len(term) == 1 and term >= "\u3400"]
 
     def rank(self, texts: Sequence[str]) -> list[float]:
@@ -84,8 +90,8 @@ class Query:
     def _count(self, text: str) -> tuple[Counter[str], int]:
         """How often each term occurs, and the number of words."""
         words = _words(text)
-        stems = (_stem(word) for word in words if word[0] in self._initials)
-        counts = Counter(stem for stem in stems if stem in self._terms)
+        stems = [_stem(word) for word in words if word[:2] in self._starts]
+        counts = Counter([stem for stem in stems if stem in self._terms])
         for ideograph in self._ideographs:  # a word of one character hides inside the pairs
             if occurrences := text.count(ideograph):
                 counts[ideograph] = occurrences
