@@ -108,6 +108,10 @@ CODE = {
         "```\na\n\n b\n```",
     ),
     "without pre": ("<p><code>a<br>&nbsp;b</code></p>", "```\na\n b\n```"),
+    "emphasis in a block without pre": (
+        "<code class=hljs><b>é </b>a\nb</code>",
+        "```\né a\nb\n```",
+    ),
     "pre in code": ("<code><pre>a\n b</pre></code>", "```\na\n b\n```"),
     "a fence inside": ("<pre>```\nx\n```</pre>", "````\n```\nx\n```\n````"),
     "spans": ("<tt>a</tt><code>b</code> <code>2<sup>8</sup></code>", "`ab` `2^8`"),

@@ -1,6 +1,7 @@
 """Code: its text without the highlighter's markup, and its language."""
 
 import re
+from copy import deepcopy
 from functools import lru_cache
 from itertools import islice
 
@@ -43,8 +44,10 @@ def _make_block(code: Element) -> bool:
         return False
     if "\n" not in text_with_breaks(code).strip():
         return False
-    code.tag = "pre"
-    _fix_block(code)
+    pre = deepcopy(code)  # other fixes may still be due for what is in the original
+    pre.tag = "pre"
+    code.replace_with(pre)
+    _fix_block(pre)
     return True
 
 
