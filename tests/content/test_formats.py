@@ -75,6 +75,7 @@ def test_pdfs_in_threads():
     assert texts == {page(REPORT, "application/pdf").text}
 
 
+MANY_PAGES = b"[" + b"3 0 R " * 20_001 + b"]/Count 20001"
 LOCK = f"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'1' * 64}>/U<{'2' * 64}>>>"
 
 
@@ -84,10 +85,11 @@ LOCK = f"/ID[<00><00>]/Encrypt<</Filter/Standard/V 1/R 2/P -4/O<{'1' * 64}>/U<{'
         (REPORT[:60], "application/pdf", "damaged PDF"),
         (b"", "application/pdf", "damaged PDF"),
         (REPORT.replace(b"[3 0 R]", b"[9 0 R]"), "application/pdf", "damaged PDF"),
+        (REPORT.replace(b"[3 0 R]/Count 1", MANY_PAGES), "application/pdf", "PDF too long"),
         (pdf([], LOCK), "application/pdf", "encrypted PDF"),
         (b"\x89PNG\r\n\x1a\n\0\0", None, "unsupported type"),
     ],
-    ids=["cut short", "empty", "lost page", "password", "binary"],
+    ids=["cut short", "empty", "lost page", "too many pages", "password", "binary"],
 )
 def test_an_unreadable_body_names_its_cause(body, content_type, cause):
     with pytest.raises(ContentError) as caught:

@@ -226,6 +226,10 @@ PROSE = {
         "<div class=faq__answer style=display:none>Yes.</div><p class=modal-content hidden>No.",
         "The questions are below.\n\nWhy?\n\nSo.\n\nYes.",
     ),
+    "an answer that only its question gives away": (
+        "<p>The questions are below.<div><div>Why?</div> <div hidden>So.</div><p hidden>No.</div>",
+        "The questions are below.\n\nWhy?\n\nSo.",
+    ),
     "a page that a script reveals": ("<div style=display:none><p>all of it</div>", "all of it"),
     "shadow root": (
         "<div><template shadowrootmode=open><h2><slot name=t></slot></h2><slot></slot></template>"

@@ -283,3 +283,10 @@ def test_tag_soup_is_read_to_its_end(pieces):
         read(page)
     assert page.markdown.startswith("first")
     assert page.text.startswith("first")
+
+
+@pytest.mark.parametrize(("depth", "kept"), [(64, 1), (65, 0)])
+def test_the_limit_on_the_depth_of_json_ld(depth, kept):
+    data = '{"a":' * depth + "1" + "}" * depth
+    page = Page.from_html(f"<script type=application/ld+json>{data}</script>")
+    assert len(page.metadata["json_ld"]) == kept

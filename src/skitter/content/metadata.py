@@ -104,7 +104,7 @@ def _json_ld(document: Document) -> Iterator[Any]:
 def _is_shallow(value: object) -> bool:
     """Whether every writer further on can serialise it without running out of stack."""
     level = [value]
-    for _ in range(_MAX_JSON_DEPTH):
+    for _ in range(_MAX_JSON_DEPTH + 1):
         level = [
             child
             for parent in level

@@ -67,7 +67,13 @@ def _is_folded(element: Element) -> bool:
         _FOLDED.search(names)
         or element.attr("aria-labelledby")
         or element.matches(":is([aria-expanded], :has(> [aria-expanded])) + *")
+        or _follows_question(element)
     )
+
+
+def _follows_question(element: Element) -> bool:
+    before = next((node for node in element.previous_siblings if type(node) is Element), None)
+    return before is not None and before.text.rstrip(_SPACE + "+").endswith(("?", "？"))
 
 
 def flatten_depths(root: Element) -> None:
