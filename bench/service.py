@@ -59,8 +59,8 @@ def service(bench):
             run = bench.run(bench.driver("library_markdown.py", way, bench.file_of(urls), fetcher))
             return replace(run.row(site.check(run, field="markdown")), **json.loads(run.output))
 
-        def served(way, urls):
-            run, report, cpu, memory = load(bench, way, urls)
+        def served(way, urls, *options):
+            run, report, cpu, memory = load(bench, way, urls, *options)
             return Row(site.check(run, field="markdown"), report["seconds"], cpu, max(memory))
 
         def flood(times):
@@ -83,6 +83,7 @@ def service(bench):
 
         contenders = {
             "/v2/scrape": partial(served, "scrape", site.pages),
+            "/v2/scrape, no cache": partial(served, "scrape", site.pages, "--no-cache"),
             **{
                 f"stream, {name}": partial(library, "stream", site.pages, name) for name in FETCHERS
             },
@@ -90,6 +91,7 @@ def service(bench):
         yield (singles := bench.compare("Single pages as Markdown", contenders))
         contenders = {
             "/v2/crawl": partial(served, "crawl", site.starts),
+            "/v2/crawl, no cache": partial(served, "crawl", site.starts, "--no-cache"),
             **{f"run, {name}": partial(library, "run", site.starts, name) for name in FETCHERS},
         }
         yield bench.compare("A crawl as Markdown", contenders)

@@ -63,7 +63,7 @@ async def scrape(urls):
     async def caller():
         connection = Connection()
         for url in waiting:
-            _, body = await connection.call("POST", "/v2/scrape", {"url": url})
+            _, body = await connection.call("POST", "/v2/scrape", {"url": url, **FIELDS})
             documents.append(msgspec.json.decode(body, type=Scraped).data)
 
     await asyncio.gather(*(caller() for _ in range(32)))
@@ -74,7 +74,8 @@ async def scrape(urls):
 async def crawl(urls):
     """The time includes downloading all results."""
     connection, documents = Connection(), []
-    _, body = await connection.call("POST", "/v2/crawl", {"url": urls[0], "limit": 100_000})
+    order = {"url": urls[0], "limit": 100_000, "scrapeOptions": FIELDS}
+    _, body = await connection.call("POST", "/v2/crawl", order)
     path = f"/v2/crawl/{json.loads(body)['id']}"
     while True:
         _, body = await connection.call("GET", f"{path}?skip={len(documents)}")
@@ -126,5 +127,7 @@ parser.add_argument("port", type=int)
 parser.add_argument("token")
 parser.add_argument("--rate", type=float, help="of a flood, in requests a second")
 parser.add_argument("--seconds", type=float, help="of a flood")
+parser.add_argument("--no-cache", action="store_true", help="as the library does by default")
 args = parser.parse_args()
+FIELDS = {"storeInCache": False} if args.no_cache else {}
 uvloop.run(main())
