@@ -130,7 +130,7 @@ def test_a_wrapper_named_after_the_sidebar_is_not_one():
     [
         '<div class="related">Up</div><div class="body" role="main">{}</div>',
         '<div class="navheader">Up</div><div class="sect1">{}</div><div class="navfooter">Up</div>',
-        '<ul><li>Up</ul><div class="chapter"><div class="titlepage"></div>{}</div><p>Up</p>',
+        '<ul><li>Up</ul><div class="chapter"><div class="titlepage">{}</div></div><p>Up</p>',
         "<div id=header>{}</div><div id=content><div class=sect1></div></div><p id=footer>Up</p>",
         '<main><div>Up</div><article class="md-content__inner">{}</article></main>',
         '<main><article><nav>Up</nav><div class="theme-doc-markdown">{}</div></article></main>',

@@ -157,9 +157,11 @@ class _Choice:
         for at in range(start, scope.end):
             self.kept[at] = self.kept[at] or self._is_note(at)
 
-    def _is_note(self, at: int) -> bool:
+    def _is_note(self, at: int, among: frozenset[str] = _NOTES) -> bool:
+        """Whether a block with one of these names is text beside the text, and no menu."""
         block = self.blocks[at]
-        return 2 * block.linked < block.size and not self._is(_CLUTTER_BUT_NOTES, at)
+        is_text = 2 * block.linked < block.size
+        return is_text and self._is(among, at) and not self._is(_CLUTTER_BUT_NOTES, at)
 
     def _technical_scope(self) -> Box | None:
         """The smallest box with the text, a heading and code, unless most of it was not chosen."""
@@ -200,7 +202,7 @@ class _Choice:
             amid = at < chosen[-1]
             if not amid and not kept[at - 1]:
                 break
-            if amid and self._is(_NOTICES, at) and self._is_note(at):
+            if amid and self._is_note(at, among=_NOTICES):
                 kept[at] = True
                 continue
             kept[at] = (

@@ -1,6 +1,7 @@
 """What a page's markup says outright about its content, before anything is scored."""
 
 import re
+from collections.abc import Iterable
 from itertools import accumulate, islice
 
 from turbohtml import Document, Element
@@ -38,12 +39,7 @@ _DOCBOOK_PART = (
 
 def manual_text(document: Document, body: Element) -> Element | None:
     """The pruned text of a page from a documentation generator, or None for any other page."""
-    text = (
-        _between_docbook_bars(body)
-        or _marked_by_generator(document)
-        or _docbook_part(document)
-        or _asciidoc(body)
-    )
+    text = _between_docbook_bars(body) or _marked_by_generator(document) or _asciidoc(body)
     if text is None:
         return None
     _without(text, ("script", "style", "svg", "button"))
@@ -61,9 +57,10 @@ def _without(root: Element, tags: tuple[str, ...]) -> Element:
 def _marked_by_generator(document: Document) -> Element | None:
     # Looking up from a title is much cheaper than matching every element of the page.
     for title in document.select("h1")[:2]:
-        if marked := title.closest(_MANUAL):
+        if marked := title.closest(_MANUAL) or _docbook_part(title):
             return marked
-    return None
+    subtitle = document.find("h2")
+    return subtitle and _docbook_part(subtitle)
 
 
 def _between_docbook_bars(body: Element) -> Element | None:
@@ -74,10 +71,9 @@ def _between_docbook_bars(body: Element) -> Element | None:
     return None
 
 
-def _docbook_part(document: Document) -> Element | None:
+def _docbook_part(title: Element) -> Element | None:
     """The outermost chapter or section, whatever a custom style sheet has put around it."""
-    titles = document.select("h1")[:2] + document.select("h2")[:1]
-    part = next(filter(None, [title.closest(_DOCBOOK_PART) for title in titles]), None)
+    part = title.closest(".titlepage, .refnamediv") and title.closest(_DOCBOOK_PART)
     while part and part.parent and (outer := part.parent.closest(_DOCBOOK_PART)):
         part = outer
     if part and part.parent and len(part.parent.select(f":scope > {_DOCBOOK_PART}")) == 1:
@@ -122,21 +118,26 @@ def without_chrome(body: Element) -> Element:
 
 
 def headline_of(document: Document, root: Element) -> Element | None:
-    """The heading that repeats the document's title, where no `h1` does.
+    """The heading that repeats the document's title, unless the first `h1` does.
 
     A line that only a style sheet makes a heading becomes an `h1`.
     """
     element = document.find("title")
     title = squeeze(element.text[:500]).lower() if element else ""
-    names = {title, _BEFORE_SITE_NAME.split(title)[0]}
-    if not title or any(_line(h1) in title for h1 in root.select("h1")[:2] if has_text(h1)):
+    first = root.find("h1")
+    if not title or (first and has_text(first) and _line(first) in title):
         return None
-    for selector in ("h1, h2, h3, h4", _STYLED_TITLE):
-        for line in root.select(selector)[:_TITLE_CANDIDATES]:
-            if _line(line) in names and not line.closest("a[href]"):
-                line.tag = line.tag if line.tag in HEADINGS else "h1"
-                return line
-    return None
+    names = {title, _BEFORE_SITE_NAME.split(title)[0]}
+
+    def find(lines: Iterable[Element]) -> Element | None:
+        named = (line for line in islice(lines, _TITLE_CANDIDATES) if _line(line) in names)
+        return next((line for line in named if not line.closest("a[href]")), None)
+
+    if heading := find(root.iter_elements(HEADINGS[:4])):
+        return heading
+    if styled := find(root.select(_STYLED_TITLE)):
+        styled.tag = "h1"
+    return styled
 
 
 def _line(element: Element) -> str:
