@@ -231,6 +231,15 @@ PROSE = {
         "The questions are below.\n\nWhy?\n\nSo.",
     ),
     "a page that a script reveals": ("<div style=display:none><p>all of it</div>", "all of it"),
+    "a streamed part": (
+        "<main><p>a</p><!--$?--><template id=B:0></template><p>Loading</p><!--/$--><p>d</main>"
+        "<div hidden id=S:0><p>b</p><template id=P:1></template></div><div hidden id=S:1>c</div>",
+        "a\n\nb\n\nc\n\nd",
+    ),
+    "a streamed part that holds its own place": (
+        "<div hidden id=S:0><p>a<template id=B:0></template></div>",
+        "a",
+    ),
     "shadow root": (
         "<div><template shadowrootmode=open><h2><slot name=t></slot></h2><slot></slot></template>"
         "<p>body</p><span slot=t>Title</span></div>",

@@ -2,9 +2,10 @@
 
 import re
 from functools import lru_cache
+from itertools import islice
 
 import turbohtml
-from turbohtml import Document, Element, Node
+from turbohtml import Comment, Document, Element, Node
 from turbohtml.detect import detect  # also registers the "whatwg-" codecs
 
 from skitter.content.text import HEADINGS, has_text
@@ -13,6 +14,7 @@ _SHADOW_HOSTS = (
     *HEADINGS, "article", "aside", "blockquote", "body", "div", "footer", "header", "main", "nav",
     "p", "section", "span",
 )  # fmt: skip
+_MAX_FALLBACK = 100  # nodes
 _CHARSET = re.compile(r";\s*charset\s*=\s*[\"']?([\w:.-]+)", re.IGNORECASE | re.ASCII)
 
 
@@ -33,7 +35,9 @@ def parse(markup: str | bytes, charset: str | None = None) -> Document:
         )
     except LookupError:  # browsers ignore a charset that they do not know
         return parse(markup)
-    for template in reversed(document.select("template")):
+    templates = document.select("template")
+    _place_streamed_parts(document, templates)
+    for template in reversed(templates):
         _apply_template(template)
     return document
 
@@ -47,6 +51,31 @@ def encoding_of(body: bytes, charset: str | None) -> str:
 
 def decode(body: bytes, encoding: str) -> str:
     return body.decode(f"whatwg-{encoding}").removeprefix("\ufeff")
+
+
+def _place_streamed_parts(document: Document, templates: list[Element]) -> None:
+    """React sends a slow part last and hidden, for a script to move to the template of its id."""
+    places = [place for place in templates if (place.attr("id") or "").startswith(("B:", "P:"))]
+    parts = {part.attr("id"): part for part in document.select('[id^="S:"]')} if places else {}
+    for place in places:
+        part = parts.pop(f"S:{(place.attr('id') or '')[2:]}", None)
+        if part is None or place.parent is None or part in place.ancestors:
+            continue
+        if (place.attr("id") or "").startswith("B:"):
+            for node in _fallback(place):
+                node.extract()
+        place.insert_before(*part.extract().children)
+
+
+def _fallback(place: Element) -> list[Node]:
+    """What is shown while a part loads, up to the comment that closes it."""
+    nodes, depth = list(islice(place.next_siblings, _MAX_FALLBACK)), 1
+    for count, node in enumerate(nodes):
+        if type(node) is Comment:
+            depth += node.data.startswith("$") - (node.data == "/$")
+            if not depth:
+                return nodes[:count]
+    return []
 
 
 def _apply_template(template: Element) -> None:
