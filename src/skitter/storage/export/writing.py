@@ -7,7 +7,7 @@ import sqlite3
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -73,6 +73,8 @@ def check_target(target: str | Path, *, format: str | None = None) -> None:
         return
     with _one_line_errors(target):
         path = _path_of(target)
+        with suppress(FileNotFoundError, NotADirectoryError):
+            path.stat()  # From Python 3.14, the questions below hide errors such as a long name.
         if format_name != "folder" and is_stream(path):
             return
         path = Path(os.path.realpath(path))
