@@ -2,18 +2,14 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from functools import cache
 from html import escape
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import turbohtml
 
 from skitter.content.text import one_line, squeeze
 from skitter.errors import ContentError
-
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
 
 _VOID = "area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr"
 _SELF_CLOSED = re.compile(rf"<(?!(?:{_VOID})\b)([a-zA-Z][\w:-]*+)([^<>]*+)(?<=/)>")
@@ -86,15 +82,10 @@ def _code(text: str, language: str = "") -> str:
     return f'<pre><code class="language-{language}">{escape(text, quote=False)}</code></pre>'
 
 
-@cache
-def _markdown_reader() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
-
-    return MarkdownIt("commonmark").enable(["table", "strikethrough"])
-
-
 def markdown_to_html(markdown: str) -> str:
-    return str(_markdown_reader().render(markdown))
+    from pyromark import Options, html  # Most crawls never need it.
+
+    return html(markdown, options=Options.ENABLE_TABLES | Options.ENABLE_STRIKETHROUGH)
 
 
 def markdown_to_text(markdown: str) -> str:
