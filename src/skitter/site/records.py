@@ -55,6 +55,8 @@ class PageReader:
             raise ValueError("the field 'data' and a language model both need a schema")
         check_count("chunk_size", chunk_size)
         self.fields = tuple(dict.fromkeys([*fields, *(["data"] if schema is not None else [])]))
+        # The title comes last: if another field has parsed the page, its head need not be again.
+        self._reading_order = sorted(self.fields, key=lambda name: name == "title")
         self._schema = schema
         self._selectors = Schema(schema) if schema is not None and llm is None else None
         self._llm = llm
@@ -89,7 +91,10 @@ class PageReader:
         return record
 
     def _record(self, page: Page, request: Request, response: Response) -> dict[str, Any]:
-        return {name: self._value(name, page, request, response) for name in self.fields}
+        record: dict[str, Any] = dict.fromkeys(self.fields)
+        for name in self._reading_order:
+            record[name] = self._value(name, page, request, response)
+        return record
 
     def _value(self, name: str, page: Page, request: Request, response: Response) -> Any:
         match name:
