@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+import weakref
 from contextlib import suppress
 from functools import partial
 
@@ -18,19 +19,33 @@ from tests.postgres import PASSWORD, query
 from tests.scale.support import broken_elsewhere, marking, talkative, wait_until
 from tests.servers import Reply, html
 
+#: For each site, the ids of the processes that it has seen connected.
+CLIENTS = weakref.WeakKeyDictionary()
+
 
 def waiting_site(serve, size, workers=2):
-    """It answers slowly until so many workers have come, each of which asks for robots.txt."""
+    """It answers slowly until so many workers have come."""
 
     def answer(page):
-        return lambda hit: slow(0.01 if came(site, workers) else 0.5, page)(hit)
+        return lambda hit: slow(pause_for(site, workers), page)(hit)
 
     site = serve({path: answer(page) for path, page in tree(size, 20).items()})
     return site
 
 
+def pause_for(site, workers):
+    """Call it while answering, when the asking process is sure to be connected."""
+    if came(site, workers):
+        return 0.01
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with suppress(psutil.Error):
+            if any(each.raddr[1:] == (site.port,) for each in process.net_connections("tcp4")):
+                CLIENTS.setdefault(site, set()).add(process.pid)
+    return 0.5
+
+
 def came(site, workers):
-    return site.targets.count("/robots.txt") >= workers
+    return len(CLIENTS.get(site, ())) >= workers
 
 
 def workers_of(parent):
@@ -65,7 +80,7 @@ def test_credentials_and_the_scope_of_all_starts_reach_every_worker(serve):
             return Reply(status=401)
         links = [f"/a/{n}" for n in range(150)] if hit.target == "/a/" else [f"/b{hit.target}"]
         reply = html(hit.target, *links * hit.target.startswith("/a/"))
-        return slow(0.01 if came(site, 2) else 0.5, reply)(hit)
+        return slow(pause_for(site, 2), reply)(hit)
 
     site = serve({"*": page})
     starts = [site.url(path).replace("//", "//ann:pw@") for path in ("/a/", "/b/")]
