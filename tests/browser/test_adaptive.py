@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -147,7 +148,7 @@ async def test_playwright_is_imported_only_for_a_shell(serve):
         [sys.executable, "-c", PROGRAM, site.url()], capture_output=True, text=True
     )
     assert run.stdout.strip() == "[]"
-    assert 'pip install ".[browser]" && playwright install' in run.stderr.splitlines()[-1]
+    assert re.search(r'pip install.* "playwright>=[\d.]+" && playwright install', run.stderr)
 
 
 async def test_two_different_http_fetchers_are_refused():

@@ -86,7 +86,7 @@ def test_a_check_finds_trouble_and_leaves_nothing():
 def test_a_check_says_what_to_install(monkeypatch):
     monkeypatch.delitem(sys.modules, "skitter.storage.export.parquet", raising=False)
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(MissingExtraError, match="formats"):
+    with pytest.raises(MissingExtraError, match=r'pip install.* "pyarrow>=\d+"$'):
         check_target("a.parquet")
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from skitter import urls
 from skitter.checks import check_count, check_number
 from skitter.errors import FetchError, MissingExtraError
-from skitter.extras import needs_extra
+from skitter.extras import install_command, needs_extra
 from skitter.fetching.browser.options import NavigationHook, Options, no_browser
 from skitter.fetching.http import Http
 from skitter.fetching.proxies import EnvironmentProxies
@@ -192,8 +192,9 @@ class Browser:
                 with needs_extra("browser", "Rendering"):
                     from skitter.fetching.browser.pool import Pool
             except MissingExtraError:
-                remedy = 'none is installed: in your clone of skitter, run pip install ".[browser]"'
-                raise no_browser(f"{remedy} &&") from None
+                # The service's callers see this, so it has no path.
+                command = install_command("browser", "python")
+                raise no_browser(f"none is installed: run {command} &&") from None
             self._pool = Pool(self._options)
         return self._pool
 
