@@ -69,7 +69,9 @@ def lint():
     install("--editable", ".[all]", *group("test"), *group("lint"))
     run("ruff", "check", ".")
     run("ruff", "format", "--check", ".")
-    run("mypy", "--strict", "src")
+    # Only Linux is tested, so this is what finds a call that another system lacks.
+    for system in ("linux", "darwin", "win32"):
+        run("mypy", "--strict", f"--platform={system}", f"--cache-dir=.mypy_cache/{system}", "src")
     run("lint-imports")
 
 

@@ -1,5 +1,7 @@
 """The built-in signals for the processor, the event loop and storage."""
 
+import sys
+
 from skitter.checks import check_count, check_number
 from skitter.concurrency.cgroup import Cgroups, CpuQuota
 from skitter.concurrency.signals import SampledSignal
@@ -91,7 +93,7 @@ def _core_times() -> dict[int, tuple[float, float]]:
     import psutil
 
     cores = dict(enumerate(psutil.cpu_times(percpu=True)))
-    if hasattr(psutil.Process, "cpu_affinity"):  # macOS has none
+    if sys.platform == "linux" or sys.platform == "win32":  # macOS has no affinity.
         cores = {core: cores[core] for core in psutil.Process().cpu_affinity() if core in cores}
     seconds = {}
     for core, times in cores.items():

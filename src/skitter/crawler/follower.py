@@ -8,6 +8,7 @@ import logging
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import traceback
@@ -29,7 +30,10 @@ from skitter.storage.contract import StorageBackend
 from skitter.storage.sql.ledger import SqlLedger
 
 if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
+    if sys.platform == "win32":
+        from multiprocessing.connection import PipeConnection as Connection
+    else:
+        from multiprocessing.connection import Connection
 
 #: A `Crawler` is such a context manager itself.
 MakeCrawler = Callable[[], AbstractAsyncContextManager[Crawler]]

@@ -6,6 +6,7 @@ import io
 import logging
 import pickle
 import signal
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -95,7 +96,7 @@ def _pickled(value: object) -> bytes:
 @contextmanager
 def _deaf_children() -> Iterator[None]:
     """Ctrl-C reaches a whole process group, also a child that is still importing."""
-    if not hasattr(signal, "pthread_sigmask"):
+    if sys.platform == "win32":
         yield
         return
     from multiprocessing import resource_tracker

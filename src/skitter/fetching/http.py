@@ -245,7 +245,9 @@ def merge_cookies(given: str, held: str) -> str:
 
 def _idle_hosts() -> int:
     """For how many hosts connections may stay open without using up the process's files."""
-    files = -1 if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
+    if sys.platform == "win32":
+        return _MOST_IDLE_HOSTS
+    files = os.sysconf("SC_OPEN_MAX")
     return (
         min(_MOST_IDLE_HOSTS, files // _FILES_PER_IDLE_HOST + 1) if files > 0 else _MOST_IDLE_HOSTS
     )
