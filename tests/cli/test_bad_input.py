@@ -41,11 +41,21 @@ def assert_one_line(done, status, cause):
         (["127.0.0.1:9", "--fields", "-x"], "unknown field '-x'"),
         (["127.0.0.1:9", "--fresh", "http://["], "not a valid URL"),
         (["127.0.0.1:9", "--delay"], "--delay: expected one argument"),
+        (["127.0.0.1:9", "--max-pages", "--"], "must be a whole number, not '--'"),
+        (["127.0.0.1:9", "--render=--"], "invalid choice: '--'"),
     ],
 )
 def test_bad_usage(arguments, cause):
     assert_one_line(cli("crawl", *arguments), 2, cause)
     assert not list(Path().iterdir())
+
+
+def test_nothing_after_two_dashes_is_a_flag(serve):
+    site = serve(tree(1))
+    for name in ("kept", "--all"):
+        assert cli("crawl", "--name", name, "-o-", "--", site.url("/0")).returncode == 0
+    assert cli("clean", "--", "--all").returncode == 0
+    assert [line.split()[0] for line in cli("status").stdout.splitlines()[1:]] == ["kept.1"]
 
 
 @pytest.mark.parametrize("command", ["crawl", "fetch", "map"])

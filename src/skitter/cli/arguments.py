@@ -12,6 +12,8 @@ from typing import Any, Literal, NamedTuple, NoReturn
 from skitter.cli.process import BAD_USAGE, checking_usage, fail
 
 Command = Callable[..., None]
+#: Put before a word that argparse must not interpret. No real argument can hold it.
+_LITERAL = "\0"
 
 
 class Option(NamedTuple):
@@ -30,7 +32,8 @@ class Option(NamedTuple):
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        fail(f"{message.removeprefix('argument ')} (see {self.prog} --help)", BAD_USAGE)
+        message = message.removeprefix("argument ").replace(_LITERAL, "").replace("'\\x00", "'")
+        fail(f"{message} (see {self.prog} --help)", BAD_USAGE)
 
 
 def parameters(command: Command) -> Iterator[inspect.Parameter]:
@@ -87,6 +90,7 @@ def _declaration(
 
 def _reader(kind: Callable[[str], Any], option: Option) -> Callable[[str], Any]:
     def read(text: str) -> Any:
+        text = text.removeprefix(_LITERAL)
         try:
             value = kind(text)
         except ValueError:
@@ -103,19 +107,27 @@ def _reader(kind: Callable[[str], Any], option: Option) -> Callable[[str], Any]:
 
 def run_command(name: str, command: Command, words: Sequence[str]) -> None:
     parser = parser_for(name, command)
-    given = vars(parser.parse_intermixed_args(list(_with_values_attached(parser, words))))
+    given = vars(parser.parse_intermixed_args(list(_unambiguous(parser, words))))
     with checking_usage():
         arguments = _arguments_of(command, given)
     command(**arguments)
 
 
-def _with_values_attached(parser: Parser, words: Sequence[str]) -> Iterator[str]:
-    """Or argparse would take a value that begins with "-", such as a glob, for a flag."""
+def _unambiguous(parser: Parser, words: Sequence[str]) -> Iterator[str]:
+    """Or argparse would take a value that begins with "-", such as a glob, for a flag.
+
+    Its older versions also lose a value of "--", and obey the flags that follow a "--".
+    """
     remaining = iter(words)
     for word in remaining:
-        action = parser._option_string_actions.get(word)
-        if action and action.nargs is None and (value := next(remaining, None)) is not None:
-            yield f"{action.option_strings[-1]}={value}"
+        flag, equals, attached = word.partition("=")
+        action = parser._option_string_actions.get(flag)
+        if word == "--":
+            yield from (_LITERAL + rest for rest in remaining)
+        elif action and action.nargs is None:
+            value = attached if equals else next(remaining, None)
+            literal = _LITERAL * (value == "--")
+            yield word if value is None else f"{action.option_strings[-1]}={literal}{value}"
         else:
             yield word
 
