@@ -89,8 +89,7 @@ def short(script, text=PROSE[:300]):
 
 
 async def test_pages_that_gain_nothing_stop_going_to_the_browser(adaptive, serve):
-    idle = "if (location.search) box.textContent = 'More words'; else box.innerHTML = menu"
-    idle = f"menu = '<a href=/help>Help</a><nav><a href=/' + Math.random() + '>x</a></nav>'; {idle}"
+    idle = "box.innerHTML = location.pathname == '/more' ? 'More words' : '<a href=/help>Help</a>'"
     site = serve({"*": short(idle), "/thin": short(idle, PROSE[:90]), "/other": short("work()")})
 
     async def rendered(*targets):
@@ -98,12 +97,65 @@ async def test_pages_that_gain_nothing_stop_going_to_the_browser(adaptive, serve
 
     assert await rendered(*(f"/{n}" for n in range(6))) == [True] * 4 + [False] * 2
     assert await rendered("/thin", "/other") == [True, True]
-    assert await rendered(*["/0?more"] * 16) == [False] * 13 + [True] * 3
+    assert await rendered(*["/more"] * 16) == [False] * 13 + [True] * 3
+
+
+def with_data(source, found, nothing):
+    return lambda hit: short(source.replace("DATA", found if "full" in hit.target else nothing))
+
+
+def with_markup(source, found, nothing):
+    return lambda hit: short(source).replace(
+        '<div id="box">', found if "full" in hit.target else nothing
+    )
+
+
+FILL = "for (const name of names) box.append(name)"
+LISTINGS = {
+    "fetched": short(
+        "fetch('/api' + location.pathname).then(r => r.text()).then(t => box.append(t))"
+    ),
+    "inline": with_data(f"names = DATA; {FILL}", "['Damson']", "[]"),
+    "text": with_data('box.append("DATA")', "Damson", ""),
+    "json": with_markup(
+        f"names = JSON.parse(data.text); {FILL}",
+        '<script id=data type=application/json>["Damson"]</script><div id="box">',
+        '<script id=data type=application/json>[]</script><div id="box">',
+    ),
+    "attribute": with_markup(
+        "box.append(box.dataset.name || '')", '<div id="box" data-name="Damson">', '<div id="box">'
+    ),
+    "query": short("if (location.search) box.append('Damson')"),
+    "mount": short("if (location.pathname == '/full') app.append('Damson')").replace("box", "app"),
+}
+
+
+@pytest.mark.parametrize("kind", LISTINGS)
+async def test_empty_listings_teach_nothing_about_a_full_one(adaptive, serve, kind):
+    api = {f"/api/{n}": "" for n in range(4)} | {"/api/full": "Damson"}
+    site = serve({"*": LISTINGS[kind]} | api)
+    for n in range(4):
+        await get(adaptive, site.url(f"/{n}"))
+    response = await get(adaptive, site.url("/0?q=full" if kind == "query" else "/full"))
+    assert response.rendered
+    assert "Damson" in markup(response)
+
+
+async def test_values_that_differ_on_every_page_do_not_hide_a_template(adaptive, serve):
+    site = serve({"*": lambda hit: short(f"page = {{path: '{hit.target}', id: {hit.target[1:]}}}")})
+    rendered = [(await get(adaptive, site.url(f"/{n}"))).rendered for n in range(1, 6)]
+    assert rendered == [True] * 3 + [False] * 2
 
 
 @pytest.mark.parametrize(
     "script",
-    ["box.textContent = 'Always these words'", "box.innerHTML = `<a href=${location}0>Next</a>`"],
+    [
+        "box.textContent = 'Always these words'",
+        "box.innerHTML = `<a href=${location}0>Next</a>`",
+        "box.innerHTML = `<nav><a href=${location}0>Next</a></nav>`",
+        "box.innerHTML = `<a href='/list?after=${btoa(location.pathname)}'>Next</a>`",
+        "box.innerHTML = `<img src=${location}.png>`",
+    ],
 )
 async def test_pages_that_gain_words_or_links_always_go_to_the_browser(adaptive, serve, script):
     site = serve({"*": short(script)})

@@ -35,6 +35,8 @@ NEEDS = {
         f"{SHORT}<script>box.innerHTML = rows.join('')</script>",
         f"{SHORT}<script>box.innerHTML = 'a' + rows</script>",
         f"{SHORT}<script>box.textContent = 'Some words to read';</script>",
+        f"{SHORT}<script>box.innerHTML = ''; box.append(...rows)</script>",
+        f"{SHORT}<script>box.textContent = '$19.99';</script>",
         f"{SHORT}<script>Object.assign(box, {{innerText: words}})</script>",
         f'<meta http-equiv="refresh" content="0; url=/new">{APP}',
     ],

@@ -77,5 +77,10 @@ class Adaptive:
         if need is Need.CERTAIN:
             families.note_shell(request.url)
         elif rendered.rendered and rendered.status == response.status:
-            self._templates.compare(signs, response, rendered)
+            try:
+                await self._templates.compare(signs, response, rendered)
+            except BaseException:
+                if rendered.release is not None:
+                    await rendered.release()
+                raise
         return rendered

@@ -1,7 +1,9 @@
 """What a site's pages have taught about which of its others need a browser."""
 
+import asyncio
 import re
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 
@@ -16,15 +18,18 @@ from skitter.response import Response
 from skitter.urls import origin, resolve_all
 
 _NUMBERED_SEGMENT = re.compile(r"/[^/\d]*+\d[^/]*+")
+_BLANK_QUERY = re.compile(r"\?\w+=$")
 _PAGES_TO_TRUST = 3
 _CHECK_EVERY = 10
 _RAREST_CHECK = 256
 _MAX_FAMILIES = 4096
 _MAX_TEMPLATES, _MAX_LINKS = 256, 2000
 _MIXED = -1
+_ASKING_SECONDS = 2
+_LOADS_DATA = """() => performance.getEntriesByType("resource").some(
+    entry => ["fetch", "xmlhttprequest"].includes(entry.initiatorType))"""
 _UNSEEN = "script, style, [hidden]"
-_MENUS = "nav, aside, header, footer"
-_NOT_PROSE = f"{_UNSEEN}, a, button, select"
+_NOT_PROSE = f"{_UNSEEN}, nav, aside, header, footer, a, button, select"
 
 
 @dataclass(slots=True)
@@ -49,7 +54,7 @@ class Templates:
 
     def expect_gain(self, url: str, signs: Signs) -> bool:
         """Also true for ever fewer pages that check whether the lesson still holds."""
-        known = self._known.get((origin(url), signs.template))
+        known = None if signs.mount else self._known.get(_key(url, signs))
         if known is None or known.has_gained or known.in_vain < _PAGES_TO_TRUST:
             return True
         if signs.content < known.least_text / 2:
@@ -58,16 +63,16 @@ class Templates:
         count = known.skipped
         return count % _RAREST_CHECK == 0 or (count >= _CHECK_EVERY and count.bit_count() == 1)
 
-    def compare(self, signs: Signs, plain: Response, rendered: Response) -> None:
+    async def compare(self, signs: Signs, plain: Response, rendered: Response) -> None:
         if len(self._known) >= _MAX_TEMPLATES:
             self._known.clear()
-        known = self._known.setdefault((origin(plain.url), signs.template), _Template())
+        known = self._known.setdefault(_key(plain.url, signs), _Template())
         if known.has_gained:
             return
         before, after = (parse(Page.from_response(each).html) for each in (plain, rendered))
-        added = _links(after.remove(_MENUS), plain.url) - _links(before, plain.url) - known.links
+        added = _links(after, plain.url) - _links(before, plain.url) - known.links
         new_words = _words(after.remove(_NOT_PROSE)) - _words(before.remove(_UNSEEN))
-        if new_words or rendered.url != plain.url:
+        if new_words or rendered.url != plain.url or await _loads_data(rendered):
             known.has_gained = True
         elif added:
             known.in_vain = 0
@@ -77,10 +82,23 @@ class Templates:
             known.least_text = min(known.least_text, signs.content)
 
 
+def _key(url: str, signs: Signs) -> Hashable:
+    return origin(url), "?" in url, signs.template()
+
+
+async def _loads_data(rendered: Response) -> bool:
+    """What had nothing for this page may have something for the next. True if it cannot be told."""
+    with suppress(Exception):
+        async with asyncio.timeout(_ASKING_SECONDS):
+            return bool(await rendered.browser_page.evaluate(_LOADS_DATA))
+    return True
+
+
 def _links(tree: Document, url: str) -> set[str]:
-    """Those to other pages. One with a blank query, such as "?search=", is to the page itself."""
-    links = resolve_all(url, all_hrefs(tree))
-    return {link for link in links if link != url and not link.endswith("=")}
+    """Those to images and other pages. A blank query, such as "?search=", is the page itself."""
+    images = [image.attr("src") or "" for image in tree.select("img")]
+    links = resolve_all(url, all_hrefs(tree) + images)
+    return {link for link in links if _BLANK_QUERY.sub("", link) != url}
 
 
 def _words(tree: Document) -> set[str]:

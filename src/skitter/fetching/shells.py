@@ -25,7 +25,7 @@ _DATA_SCRIPT = re.compile(rb"""type\s*=\s*["']?(?:[\w/+]*json|text/(?:x-)?templa
 # Reading an element adds nothing, and nor does giving a button a new one-word label.
 _WRITES_CONTENT = re.compile(
     rb"document\.write|insertadjacent|\.html\((?!\))|attachshadow"
-    rb"""|(?:innerhtml|innertext|textcontent)\b(?![.);,]|\s*+=\s*+["'][^\s"'<]{0,20}["']\s*+[;}])"""
+    rb"""|(?:innerhtml|innertext|textcontent)\b(?![.);,]|\s*+=\s*+["'][^\s"'<\d]{1,20}["']\s*+[;}])"""
 )
 _ASKS_FOR_SCRIPTS = re.compile(
     rb"(?:enable|turn on|requires?) javascript|javascript is (?:req|dis)"
@@ -36,6 +36,7 @@ _MOUNT_ID = re.compile(
 )
 _PLACEHOLDER = re.compile(rb"(?:loading|please wait)(?: \w+){0,2}(?:\W|&hellip;){0,9}|\{\{.*\}\}")
 _NAMES = re.compile(rb"""\b(?:id|class)\s*+=\s*+["']?[^"'>]*+""")
+_VALUE = re.compile(rb""""[^"]*+"|'[^']*+'|[1-9]\d*+""")
 _SEARCH_RESULTS = re.compile(rb"search[-_]?results")
 _FURNITURE = frozenset({b"a", b"nav", b"header", b"footer", b"aside", b"button", b"select"})
 _MEDIA = frozenset({b"img", b"video", b"audio", b"form"})
@@ -101,19 +102,27 @@ class Signs:
     useful = False
     #: A search form that nobody has filled in explains why a page has scripts and little text.
     awaits_search = False
-    #: A digest of the scripts and of the empty containers, alike for pages of one template.
-    template = 0
+
+    def __init__(self) -> None:
+        #: The scripts and the empty containers: what names each, and what it may hold of data.
+        self._parts: list[tuple[bytes, bytes]] = []
+
+    def template(self) -> int:
+        """Alike for pages of one template, unless one has data where the other has none."""
+        return hash(tuple((name, _VALUE.sub(_masked, data)) for name, data in self._parts))
 
     def note_script(self, attributes: bytes, code: bytes) -> None:
-        self.scripted = True
-        if _WRITES_CONTENT.search(code):
-            self.hint = True
-            self.template = hash((self.template, code))
-        self.template = hash((self.template, attributes.replace(b"../", b"")))
+        if not _DATA_SCRIPT.search(attributes):
+            self.scripted = True
+            if _WRITES_CONTENT.search(code):
+                self.hint = True
+                self._parts.append((code, b""))
+        if b"ld+json" not in attributes:
+            self._parts.append((attributes.replace(b"../", b""), code))
 
     def note_empty(self, tag: bytes, attributes: bytes) -> None:
         if tag in _CONTAINERS or b"-" in tag or tag == b"main":
-            self.template = hash((self.template, tag, *_NAMES.findall(attributes)))
+            self._parts.append((b" ".join([tag, *_NAMES.findall(attributes)]), attributes))
         if tag in (b"main", b"app-root") or _MOUNT_ID.search(attributes + b" "):
             self.mount = True
         elif b"-" in tag or (tag in _CONTAINERS and b"id=" in attributes):
@@ -133,6 +142,10 @@ class Signs:
         hinted = self.hint and self.content < _THIN and not self.awaits_search
         likely = self.mount or self.hole or bare or hinted
         return Need.LIKELY if likely else Need.NONE
+
+
+def _masked(value: re.Match[bytes]) -> bytes:
+    return b"0" if value[0] in (b'""', b"''") else b"1"
 
 
 _STATIC = Signs()
@@ -176,7 +189,7 @@ def _weigh(page: bytes, has_query: bool) -> Signs:
             opened = None
             if signs.content >= _PROSE or signs.furniture >= _INDEX:
                 return _STATIC
-        elif token["opaque"] == b"script" and not _DATA_SCRIPT.search(token["attributes"]):
+        elif token["opaque"] == b"script":
             signs.note_script(token["attributes"], token["inside"])
         elif token["opaque"] == b"noscript":
             signs.hint |= b"javascript" in token["inside"]
