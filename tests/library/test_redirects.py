@@ -114,6 +114,9 @@ async def test_only_harmless_headers_follow_a_start_url_to_another_origin(serve)
         ("url", "/done", ["POST /form", "GET /done", "POST /done"]),
         ("timeout", 5, ["POST /form", "GET /done", "GET /done"]),
         ("url", "mailto:x", ["POST /form", "GET /done", "GET /done"]),
+        ("user_data", object(), ["POST /form", "GET /done", "GET /done"]),
+        ("label", "NO ROUTE", ["POST /form", "GET /done", "GET /done"]),
+        ("headers", ["X-Try"], ["POST /form", "GET /done", "GET /done"]),
     ],
 )
 async def test_an_error_handlers_edits_count_after_a_redirect(serve, field, value, hits):

@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from msgspec.structs import replace
-
 from skitter.content import is_page_type
 from skitter.encoding import to_json
 from skitter.engine import changes
@@ -201,11 +199,11 @@ class Handlers(Pages):
     async def retry(self, job: Job, error: RequestError, settlement: Settlement) -> None:
         if self._code.error_handler is None:
             return
-        before = replace(job.request, headers=job.request.headers and dict(job.request.headers))
+        before = deepcopy(job.request)
         await self._call(self._code.error_handler, job, error, settlement)
         try:
-            job.take_edits(before)
-        except (TypeError, ValueError):
+            job.take_edits(before, self.check)
+        except Exception:
             logger.exception("an error handler spoiled its request, which is retried as it was")
 
     async def fail(self, job: Job, error: RequestError, settlement: Settlement) -> None:

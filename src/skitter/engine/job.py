@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
@@ -87,11 +88,11 @@ class Job:
         """An errand's settlement is never committed."""
         return Settlement(self.lease or Lease(0, self.request), state)
 
-    def take_edits(self, before: Request) -> None:
+    def take_edits(self, before: Request, check: Callable[[Request], Request]) -> None:
         """Go on with the request as a handler has changed it. A bad change raises and is undone."""
         request, hop, edited = self.request, self.hop, before
         try:
-            edited = replace(request.checked(before.url), unique_key=before.unique_key)
+            edited = replace(check(request.checked(before.url)), unique_key=before.unique_key)
         finally:
             for name in request.__struct_fields__:
                 setattr(request, name, getattr(edited, name))
