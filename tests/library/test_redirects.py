@@ -129,3 +129,24 @@ async def test_an_error_handlers_edits_count_after_a_redirect(serve, field, valu
     run = await crawler.run(skitter.Request.post(site.url("/form"), form={"a": "b"}))
     assert await titles(run) == ["ok"]
     assert [f"{hit.method} {hit.target}" for hit in site.hits[1:]] == hits
+
+
+async def test_a_failed_page_that_redirects_lead_to_has_one_record_and_no_failure(serve):
+    site = serve({"/page": in_turn(Reply(status=500), html("page"))})
+    site.routes |= {alias: slow(0.3, redirect("/page")) for alias in ("/a", "/b")}
+    crawler = Crawler(following(), retry=skitter.Retry(max_retries=0))
+    starts = [site.url(target) for target in ("/page", "/a", "/b")]
+    for again in (False, True):
+        run = await crawler.run(starts, retry_failed=again)
+        assert (await titles(run), await run.failures()) == (["page"], [])
+        assert (run.statistics.failed, run.pending) == (0, 0)
+
+
+async def test_a_recrawl_takes_a_short_cut_that_was_down_at_first(serve):
+    site = serve({"/": html("start", "/a", "/short"), "/a": html("a", "/b")})
+    site.routes |= {"/b": html("b", "/hub"), "/hub": html("hub", "/leaf"), "/leaf": html("leaf")}
+    site.routes["/short"] = in_turn(Reply(status=500), html("short", "/hub"))
+    crawler = Crawler(following(), retry=skitter.Retry(max_retries=0))
+    for retry_failed in (False, True, False):
+        run = await crawler.run(site.url(), max_depth=3, recrawl=True, retry_failed=retry_failed)
+    assert "leaf" in await titles(run)

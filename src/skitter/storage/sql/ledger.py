@@ -287,14 +287,15 @@ class SqlLedger:
                 nearer = [
                     (r.depth, self._queue, rows.stored_key(r.unique_key), r.depth) for r in requests
                 ]
-                # Where depths must be exact, a link also brings nearer what redirects to it.
                 row = "storage + 0 = ? AND key = ?"
+                targets = [f"{row} AND state + 0 < 3"]
                 if group_of is not None:
-                    row = f"id = (SELECT coalesce(claimed_by, id) FROM requests WHERE {row})"
-                tx.send_many(
-                    f"UPDATE requests SET depth = ? WHERE {row} AND depth > ? AND state + 0 < 3",
-                    nearer,
-                )
+                    # Where depths must be exact, a link also brings nearer what redirects to it,
+                    # and a page that is done, whose links the next re-crawl then reads again.
+                    targets = [row, f"id = (SELECT claimed_by FROM requests WHERE {row})"]
+                for target in targets:
+                    sql = f"UPDATE requests SET depth = ? WHERE {target} AND depth > ?"
+                    tx.send_many(sql, nearer)
         if group_of is not None:
             touched = [*links, *ahead, *(each.lease.request for each in settlements)]
             for group in set(map(group_of, touched)):
@@ -367,14 +368,19 @@ class SqlLedger:
                 " WHERE storage + 0 = ? AND key = ?",
                 *(self._queue, rows.stored_key(final.unique_key)),
             )
+            if state == State.FAILED and not memo:
+                # It failed under its own URL, and is about to get its record after all.
+                tables.write_tally(tx, self._queue, queue)
+                ids = (self._queue, self._dataset, self._failures)
+                reopening.requeue_failures(tx, *ids, lambda _: True, only=row_id)
+                queue, state = tables.read_tally(tx, self._queue), State.WAITING
             if state in (State.WAITING, State.HELD) and not memo:
                 sql = "UPDATE requests SET state = 6, claimed_by = ? WHERE id = ?"
                 tx.send(sql, lease.id, row_id)
                 queue["total"] -= 1
                 claimed_by = lease.id
             tables.write_tally(tx, self._queue, queue)
-            # A page that failed under its own URL has no record yet.
-            return bool(claimed_by == lease.id or (state == State.FAILED and not memo))
+            return bool(claimed_by == lease.id)
 
         return await self._database.write(work)
 

@@ -14,12 +14,18 @@ _REVISIT_RANK = -1e12
 
 
 def requeue_failures(
-    tx: Transaction, queue_id: int, dataset: int, failures: int, chosen: Callable[[Failure], bool]
+    tx: Transaction,
+    queue_id: int,
+    dataset: int,
+    failures: int,
+    chosen: Callable[[Failure], bool],
+    only: int | None = None,
 ) -> None:
+    """`only` is the row of the one request to consider."""
     queue, tally = tables.read_tally(tx, queue_id), tables.read_tally(tx, dataset)
     listed = tables.read_tally(tx, failures)
     sql = "SELECT request, data FROM items WHERE storage = ?"
-    for row_id, data in tx.rows(sql, failures):
+    for row_id, data in tx.rows(sql if only is None else f"{sql} AND request = {only:d}", failures):
         failure = msgspec.json.decode(data, type=Failure)
         if not chosen(failure):
             continue
