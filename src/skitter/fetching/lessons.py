@@ -23,7 +23,7 @@ _PAGES_TO_TRUST = 3
 _CHECK_EVERY = 10
 _RAREST_CHECK = 256
 _MAX_FAMILIES = 4096
-_MAX_TEMPLATES, _MAX_LINKS = 256, 2000
+_MAX_TEMPLATES, _MAX_LINKS = 256, 50_000
 _MIXED = -1
 _ASKING_SECONDS = 2
 _LOADS_DATA = """() => performance.getEntriesByType("resource").some(
@@ -64,7 +64,8 @@ class Templates:
         return count % _RAREST_CHECK == 0 or (count >= _CHECK_EVERY and count.bit_count() == 1)
 
     async def compare(self, signs: Signs, plain: Response, rendered: Response) -> None:
-        if len(self._known) >= _MAX_TEMPLATES:
+        link_count = sum(len(each.links) for each in self._known.values())
+        if len(self._known) >= _MAX_TEMPLATES or link_count > _MAX_LINKS:
             self._known.clear()
         known = self._known.setdefault(_key(plain.url, signs), _Template())
         if known.has_gained:
@@ -76,7 +77,7 @@ class Templates:
             known.has_gained = True
         elif added:
             known.in_vain = 0
-            known.links = known.links | added if len(known.links) < _MAX_LINKS else added
+            known.links |= added
         else:
             known.in_vain += 1
             known.least_text = min(known.least_text, signs.content)
