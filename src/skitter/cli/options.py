@@ -2,6 +2,7 @@
 
 import json
 import tempfile
+import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -50,6 +51,7 @@ class Starts:
 
     def __post_init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(1 << 20, "w+", encoding="ascii")  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self._file.writelines(f"{urls.from_user(url)}\n" for url in self.url or ())
         if self.urls_from is not None:
             from skitter.routing.url_lists import read_urls
