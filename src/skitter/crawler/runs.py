@@ -60,6 +60,7 @@ class Run:
     ) -> None:
         self.record = record
         self._storage = storage
+        self._further = f"skitter:alias:{record.id}/"
         self._registry, self.dataset, self.store, self.queue, self._failures = products
         self.store.is_of_run = True
         self._own_queue = self.queue  # A supplied queue replaces `queue`, and outlives the run.
@@ -119,7 +120,7 @@ class Run:
         """A further dataset that is kept and removed with this run."""
         if await self.store.get_value(key := f"skitter:dataset:{alias}") is None:
             await self.store.set_value(key, alias)
-        return await Dataset.open(f"skitter:alias:{self.id}/{alias}", storage=self._storage)
+        return await Dataset.open(self._further + alias, storage=self._storage)
 
     async def remove(self) -> None:
         """Delete all that the run stored. Exported files stay."""
@@ -149,7 +150,7 @@ class Run:
             and isinstance(failures, SqlDataset)
             and queue.database.is_same(dataset.database)
         ):
-            return SqlLedger(queue, dataset, store, failures, terms)
+            return SqlLedger(queue, dataset, store, failures, terms, self._further)
         return BasicLedger(self.queue, self.dataset, self.store, self._failures, terms)
 
     def __repr__(self) -> str:

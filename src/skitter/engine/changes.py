@@ -6,6 +6,7 @@ import msgspec
 
 from skitter.request import Request
 from skitter.response import Response
+from skitter.storage.ledger import Writes
 
 
 class Memo(msgspec.Struct, array_like=True, gc=False):
@@ -27,6 +28,11 @@ decode_memo = msgspec.msgpack.Decoder(Memo).decode
 
 def digest_of(content: bytes) -> bytes:
     return hashlib.sha1(content, usedforsecurity=False).digest()
+
+
+def digest_of_items(writes: Writes) -> bytes:
+    further = (dataset.id.encode() + item for dataset, item in writes.further)
+    return digest_of(b"".join([*writes.items, *further]))
 
 
 def memo_of(response: Response, depth: int) -> Memo:

@@ -155,6 +155,7 @@ class Frontier:
             return  # Its lease was lost.
         if (writes := settlement.writes) is not None:
             self._take_writes(writes)
+        settlement.final_key = job.final_key
         self.batch.settlements.append(settlement)
         if settlement.state is State.LEASED:
             return
@@ -182,6 +183,8 @@ class Frontier:
         if writes.forefront:
             writes.forefront = self._new(writes.forefront, True)
         for item in writes.items:
+            self._bytes += len(item)
+        for _, item in writes.further:
             self._bytes += len(item)
         for value in writes.values.values():
             if value is not None:

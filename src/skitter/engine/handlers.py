@@ -14,6 +14,7 @@ from skitter.content import is_page_type
 from skitter.encoding import to_json
 from skitter.engine import changes
 from skitter.engine.attempt import own_error
+from skitter.engine.datasets import FurtherDataset, Handling
 from skitter.engine.errands import Download, Send
 from skitter.engine.job import Consumer, Job
 from skitter.engine.pauses import PAUSES_KEY, Pauses
@@ -98,7 +99,7 @@ class Handlers(Pages):
         self.links = engine.links
         self.store = store
         self.check = code.router.check
-        self.open_dataset = open_dataset
+        self._open_dataset = open_dataset
         self._code = code
         self._tracks_changes = tracks_changes
         self._state: dict[str, Any] | None = None
@@ -156,9 +157,10 @@ class Handlers(Pages):
         route = router.route_for(job.request)
         context = Context(self, job, response, route.user_data_of(job.request))
         job.deadline = time.monotonic() + route.timeout
-        for middleware in router.middleware:
-            await middleware(context)
-        await route.handler(context)
+        with Handling(self, context.writes):
+            for middleware in router.middleware:
+                await middleware(context)
+            await route.handler(context)
         return context
 
     async def _handle_if_changed(
@@ -177,15 +179,15 @@ class Handlers(Pages):
         if earlier and applies and memo.body_digest and memo.body_digest == earlier.body_digest:
             return
         context = await self._handle(job, response)
-        memo.digest = context.digest or changes.digest_of(b"".join(context.writes.items))
+        memo.digest = context.digest or changes.digest_of_items(context.writes)
         settlement.memo, settlement.writes = changes.encode_memo(memo), context.writes
         if earlier is None:
             settlement.counts = ("change:new",)
         elif memo.digest == earlier.digest and memo.url == earlier.url:
-            context.writes.items.clear()
+            context.writes.items, context.writes.further = [], []
         else:
             settlement.counts = ("change:changed",)
-            settlement.forget_items, settlement.final_key = True, job.final_key
+            settlement.forget_items = True
 
     async def links_of(self, job: Job, response: Response) -> Writes:
         writes = (await self._handle(job, response)).writes
@@ -237,12 +239,16 @@ class Handlers(Pages):
         raised = error.__cause__ if type(error) is RequestError else None
         job.deadline = time.monotonic() + HANDLER_SECONDS
         try:
-            await handler(context, raised if isinstance(raised, Exception) else error)
+            with Handling(self, context.writes):
+                await handler(context, raised if isinstance(raised, Exception) else error)
             settlement.writes = context.writes
         except NonRetryableError:
             error.retryable = False
         except (Exception, asyncio.CancelledError) as trouble:
             logger.error("an error handler failed", exc_info=own_error(job, trouble))
+
+    async def open_dataset(self, alias: str) -> Dataset:
+        return FurtherDataset(await self._open_dataset(alias), self)
 
     def use_state(self, default: Mapping[str, Any] | None) -> dict[str, Any]:
         if self._state is None:

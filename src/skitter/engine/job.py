@@ -98,6 +98,7 @@ class Job:
                 setattr(request, name, getattr(edited, name))
         if any(getattr(request, name) != getattr(before, name) for name in _SENT):
             self.hop, self.redirects, self.detours, self.cached = request, 0, (), None
+            self.final_key = None
         elif hop is not request:  # A form that has led on is not sent again.
             self.hop = replace(request, **{name: getattr(hop, name) for name in _SENT})
 

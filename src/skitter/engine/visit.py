@@ -75,6 +75,7 @@ class Visitor:
                 raise self._status_error(job, status)
             self._redirect(job, response)
             return None
+        job.final_key = None
         if (job.redirects or response.rendered) and job.consumer.is_page:
             await self._arrive(job, response)
         return response
@@ -257,7 +258,7 @@ class Visitor:
                 for name, value in self._headers_for(job, hop.url, target, hop.headers).items()
                 if following.payload is not None or not name.startswith("content-")
             }
-        job.cached, job.asks_cache = None, self.uses_cache(job)
+        job.cached, job.asks_cache, job.final_key = None, self.uses_cache(job), None
 
     def _check_scope(self, job: Job, target: str) -> None:
         if job.request.is_link and (
@@ -279,6 +280,7 @@ class Visitor:
                 self._engine.links.report_departure(request.url, final_url)
         key = urls.unique_key(final_url)
         has_own_key = request.unique_key != urls.unique_key(request.url)
+        job.final_key = key
         if key == request.unique_key or has_own_key or job.lease is None:
             return
         final = replace(
@@ -298,7 +300,6 @@ class Visitor:
         if max_depth:
             frontier.seen[key] = request.depth = int(min(request.depth, known_depth))
         frontier.note_hosts(filter(None, [frontier.ledger.any_host]))
-        job.final_key = key
 
 
 def _may_share_secrets(source: str, target: str) -> bool:

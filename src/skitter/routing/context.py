@@ -1,6 +1,6 @@
 """What a handler is given: the page, and buffers for its results."""
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import (
@@ -78,8 +78,7 @@ class RunServices(Protocol):
 
     def use_state(self, default: Mapping[str, Any] | None) -> dict[str, Any]: ...
 
-    @property
-    def open_dataset(self) -> Callable[[str], Awaitable[Dataset]]: ...
+    async def open_dataset(self, alias: str) -> Dataset: ...
 
     async def send(self, turn: Any, request: Request, *, trusted: bool = False) -> Response: ...
 
@@ -150,7 +149,7 @@ class Context(Generic[T]):
         return await self._run.store.get_value(key, default)
 
     async def open_dataset(self, alias: str) -> Dataset:
-        """A further dataset that belongs to the run. Writes to it take effect at once."""
+        """A further dataset of the run. Items pushed to it are committed with the page."""
         return await self._run.open_dataset(alias)
 
     async def use_state(self, default: Mapping[str, Any] | None = None) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from collections.abc import Callable
 import msgspec
 
 from skitter.request import Request
+from skitter.storage.basic_claims import MARKER, Claims
 from skitter.storage.contract import LOCK_SECONDS
 from skitter.storage.frontends import Dataset, KeyValueStore
 from skitter.storage.ledger import (
@@ -29,7 +30,6 @@ from skitter.storage.ledger import (
 from skitter.storage.queue import RequestQueue
 
 TALLY_KEY = "skitter:tally"
-_CLAIM = "skitter:claim"
 
 
 class BasicLedger:
@@ -47,6 +47,7 @@ class BasicLedger:
     ) -> None:
         self._queue, self._dataset, self._store, self._failures = queue, dataset, store, failures
         self._terms = terms
+        self._claims = Claims(queue, store)
         self._ids = itertools.count(1)
         self._leased: dict[str, Request] = {}
         self._tally: Tally = {}
@@ -55,6 +56,7 @@ class BasicLedger:
         seconds = max(LOCK_SECONDS, self._terms.lock_seconds)
         await self._queue.backend.set_expected_request_processing_time(seconds)
         self._tally = await self._store.get_value(TALLY_KEY, {})
+        await self._claims.load()
 
     async def leave(self) -> None:
         while self._leased:
@@ -62,10 +64,13 @@ class BasicLedger:
 
     async def commit(self, batch: Batch) -> Receipt:
         await self._write(batch.writes)
+        hosts = []
         for settlement in batch.settlements:
             if settlement.writes is not None:
                 await self._write(settlement.writes)
             if settlement.state >= State.DONE:
+                if await self._claims.release(settlement):
+                    hosts = ["*"]
                 await self._settle(settlement)
         for settlement in reversed(batch.settlements):
             if settlement.state is State.WAITING:
@@ -77,7 +82,7 @@ class BasicLedger:
             await self._store.set_value(TALLY_KEY, self._tally)
         leases = {host: await self._lease(count) for host, count in batch.wanted.items()}
         pending = (await self._queue.get_metadata()).pending_request_count
-        return Receipt(dict(self._tally), pending, leases)
+        return Receipt(dict(self._tally), pending, leases, hosts)
 
     async def _settle(self, settlement: Settlement) -> None:
         request = settlement.lease.request
@@ -91,6 +96,8 @@ class BasicLedger:
     async def _write(self, writes: Writes) -> None:
         if writes.items:
             await self._dataset.backend.push_data([msgspec.json.decode(i) for i in writes.items])
+        for dataset, pairs in itertools.groupby(writes.further, key=lambda pair: pair[0]):
+            await dataset.backend.push_data([msgspec.json.decode(item) for _, item in pairs])
         for key, value in writes.values.items():
             if value is None:
                 await self._store.backend.delete_value(key)
@@ -108,7 +115,7 @@ class BasicLedger:
         while len(leases) < count:
             if (request := await self._queue.backend.fetch_next_request()) is None:
                 break
-            if request.label == _CLAIM:
+            if request.label == MARKER:
                 await self._queue.backend.mark_request_as_handled(request)
             elif request.unique_key not in self._leased:  # Else its lock ran out while we had it.
                 # A backend may hand out the object that it stores, and the engine changes its own.
@@ -126,20 +133,16 @@ class BasicLedger:
         return Survey(["*"] if waiting else [], False, any_waiting=waiting, any_leased=not waiting)
 
     async def claim(self, lease: Lease, final: Request) -> bool:
-        """The contract cannot reserve a key, so a marker that is never fetched takes it."""
-        owner = lease.request.unique_key
-        marker = Request(final.url, label=_CLAIM, user_data=owner, unique_key=final.unique_key)
-        [added] = await self._queue.add_checked([marker], forefront=True)
-        if not added.was_already_present:
-            return True
-        holder = await self._queue.get_request(final.unique_key)
-        return holder is not None and (holder.label, holder.user_data) == (_CLAIM, owner)
+        return await self._claims.take(lease.request, final)
 
     async def requeue_failures(self, chosen: Callable[[Failure], bool]) -> None:
         failures = msgspec.convert(await self._failures.values(), list[Failure])
         if not (again := [failure for failure in failures if chosen(failure)]):
             return
-        await self._queue.add_checked([for_new_attempt(f.request).always_enqueued() for f in again])
+        renewed = [for_new_attempt(failure.request).always_enqueued() for failure in again]
+        await self._queue.add_checked(renewed)
+        for failure, request in zip(again, renewed, strict=True):
+            await self._claims.pass_on(failure.request, request)
         await self._failures.purge()
         await self._failures.push_data([failure for failure in failures if not chosen(failure)])
         for failure in again:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from enum import IntEnum
-from typing import IO, Protocol
+from typing import IO, TYPE_CHECKING, Protocol
 
 import msgspec
 
 from skitter.request import Request
+
+if TYPE_CHECKING:
+    from skitter.storage.frontends import Dataset
 
 #: Seconds of waiting that equal one level of priority, so that no request starves.
 SECONDS_PER_PRIORITY = 60.0
@@ -64,6 +67,8 @@ class Writes(msgspec.Struct):
     """What handling one request produced. All of it is committed or none."""
 
     items: list[bytes] = []
+    #: Items for the run's other datasets.
+    further: "list[tuple[Dataset, bytes]]" = []
     links: list[Request] = []
     forefront: list[Request] = []
     values: dict[str, Value] = {}
@@ -84,6 +89,12 @@ class Settlement(msgspec.Struct):
     final_key: str | None = None
     #: Counters that rise only if this settlement is committed.
     counts: tuple[str, ...] = ()
+
+    @property
+    def ends_claims(self) -> bool:
+        """Whether it has no more need of pages that it has claimed, other than its final one."""
+        keeps_record = self.lease.memo and not self.forget_items
+        return self.state is State.DONE or (self.state > State.DONE and not keeps_record)
 
 
 class Batch(msgspec.Struct):
@@ -150,7 +161,10 @@ class Ledger(Protocol):
         """Prolong the lock on a leased request."""
 
     async def claim(self, lease: Lease, final: Request) -> bool:
-        """Reserve the page at which a redirect ended. False if another request has it."""
+        """Reserve the page at which a redirect ended. False if another request has it.
+
+        If the request is settled with another final key, that page is queued as one of its own.
+        """
 
     async def leave(self) -> None:
         """Give back all leases."""

@@ -31,7 +31,7 @@ from skitter.storage.ledger import (
     count_settlement,
     page_change,
 )
-from skitter.storage.sql import notes, reopening, tables
+from skitter.storage.sql import claims, notes, reopening, tables
 from skitter.storage.sql import requests as rows
 from skitter.storage.sql.database import Row, Transaction, blob
 from skitter.storage.sql.products import SqlDataset, SqlStore
@@ -72,13 +72,15 @@ class SqlLedger:
         store: SqlStore,
         failures: SqlDataset,
         terms: Terms,
+        further: str,
     ) -> None:
+        """`further` begins the names of the run's other datasets."""
         self._database = queue.database
         self._presence = queue.presence
         self._client = queue
         self._queue, self._dataset = queue.id, dataset.id
         self._store, self._failures = store.id, failures.id
-        self._terms = terms
+        self._terms, self._further = terms, further
         self._worker = 0
         #: Whether other workers were at work when this one joined.
         self.has_company = False
@@ -158,8 +160,10 @@ class SqlLedger:
             batch = Batch(writes=loose, counts=batch.counts, wanted=batch.wanted)
         settlements = self._within_limit(batch, queue, tally)
         add_counts(tally, batch.counts)
-        self._mark(tx, settlements, queue, receipt)
+        self._mark(tx, settlements)
+        receipt.hosts += claims.release(tx, queue, settlements)
         self._store_results(tx, settlements, batch.writes, tally)
+        self._store_further(tx, settlements)
         self._add_links(tx, settlements, batch.writes, queue, receipt)
         receipt.pending = int(queue.get("total", 0) - queue.get("handled", 0))
         held = batch.held + self._lease(tx, worker, batch, peers, receipt)
@@ -209,9 +213,7 @@ class SqlLedger:
         add_counts(queue, {"handled": handled})
         return accepted
 
-    def _mark(
-        self, tx: Transaction, settlements: list[Settlement], queue: Tally, receipt: Receipt
-    ) -> None:
+    def _mark(self, tx: Transaction, settlements: list[Settlement]) -> None:
         retried = [each.lease for each in settlements if each.lease.request.errors]
         if retried:
             tx.send_many(
@@ -230,16 +232,6 @@ class SqlLedger:
             for state, some in by_state.items():
                 sql = f"UPDATE requests SET state = {state:d}, worker = NULL{memo} WHERE id = ?"
                 tx.send_many(sql, some)
-        for each in settlements:
-            if each.forget_items:
-                # The page at which its redirects used to end is on its own again.
-                freed = tx.rows(
-                    "UPDATE requests SET state = 0, claimed_by = NULL"
-                    " WHERE claimed_by = ? AND key <> ? RETURNING host",
-                    *(each.lease.id, rows.stored_key(each.final_key or "")),
-                )
-                queue["total"] += len(freed)
-                receipt.hosts += [host for (host,) in freed]
 
     def _store_results(
         self, tx: Transaction, settlements: list[Settlement], loose: Writes, tally: Tally
@@ -267,6 +259,23 @@ class SqlLedger:
             listed = tables.read_tally(tx, self._failures)
             tables.append_items(tx, self._failures, listed, failed)
             tables.write_tally(tx, self._failures, listed)
+
+    def _store_further(self, tx: Transaction, settlements: list[Settlement]) -> None:
+        items: dict[int, list[tuple[int | None, bytes]]] = {}
+        if replaced := [each.lease.id for each in settlements if each.forget_items]:
+            sql = "SELECT id FROM storages WHERE kind = 'dataset' AND substr(name, 1, ?) = ?"
+            items = {found: [] for (found,) in tx.rows(sql, len(self._further), self._further)}
+        for each in settlements:
+            for dataset, item in each.writes.further if each.writes is not None else ():
+                row = (each.lease.id if each.memo else None, item)
+                items.setdefault(int(dataset.id), []).append(row)
+        for number, some in items.items():
+            tally = tables.read_tally(tx, number)
+            if replaced:
+                tables.forget_items(tx, number, tally, replaced)
+            if some:
+                tables.append_items(tx, number, tally, some)
+            tables.write_tally(tx, number, tally)
 
     def _add_links(
         self,
@@ -359,28 +368,10 @@ class SqlLedger:
         worker = self._worker
 
         def work(tx: Transaction) -> bool:
-            queue = tables.read_tally(tx, self._queue)
+            tables.lock(tx, self._queue)
             if not is_registered(tx, worker):
                 return False  # The next commit will say that the lease is lost.
-            rows.insert_requests(tx, self._queue, queue, [final])
-            [(row_id, state, claimed_by, memo)] = tx.rows(
-                "SELECT id, state, claimed_by, memo FROM requests"
-                " WHERE storage + 0 = ? AND key = ?",
-                *(self._queue, rows.stored_key(final.unique_key)),
-            )
-            if state == State.FAILED and not memo:
-                # It failed under its own URL, and is about to get its record after all.
-                tables.write_tally(tx, self._queue, queue)
-                ids = (self._queue, self._dataset, self._failures)
-                reopening.requeue_failures(tx, *ids, lambda _: True, only=row_id)
-                queue, state = tables.read_tally(tx, self._queue), State.WAITING
-            if state in (State.WAITING, State.HELD) and not memo:
-                sql = "UPDATE requests SET state = 6, claimed_by = ? WHERE id = ?"
-                tx.send(sql, lease.id, row_id)
-                queue["total"] -= 1
-                claimed_by = lease.id
-            tables.write_tally(tx, self._queue, queue)
-            return bool(claimed_by == lease.id)
+            return claims.take(tx, self._queue, self._dataset, self._failures, lease, final)
 
         return await self._database.write(work)
 
