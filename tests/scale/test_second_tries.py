@@ -1,6 +1,7 @@
 """A second try neither repeats a result nor hides a page, on any backend."""
 
 import asyncio
+import random
 from contextlib import suppress
 
 import pytest
@@ -158,3 +159,41 @@ async def test_a_recrawl_updates_a_further_dataset(serve, backend):
     assert await names(run) == ["a 2", "b 1"]
     assert (await (await run.open_dataset("further")).get_data()).total == 2
     assert await names(earlier) == ["a 1", "b 1", "c 1", "d 1"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_every_page_has_one_record_however_redirects_shift(serve, backend, seed):
+    dice = random.Random(seed)
+    pages, pointers = [f"/{n}" for n in range(12)], [f"/to/{n}" for n in range(6)]
+    # Each page has a way to it without a redirect, often found after the one with.
+    routes = {
+        page: html(page, *dice.sample(pointers, 2), *pages[n + 1 : n + 2])
+        for n, page in enumerate(pages)
+    }
+
+    def shifting(targets):
+        return lambda hit: redirect(dice.choice(targets), dice.choice([301, 302]))
+
+    routes |= {pointer: shifting(pages + pointers[n + 1 :]) for n, pointer in enumerate(pointers)}
+    site, router, troubles, stops = serve(routes), following(), set(), []
+
+    @router.use
+    async def trouble_once(ctx):
+        await (await ctx.open_dataset("further")).push_data({"name": ctx.page.title})
+        if ctx.request.url not in troubles and dice.random() < 0.6:
+            troubles.add(ctx.request.url)
+            if dice.random() < 0.5:
+                raise RuntimeError("try again")
+            stops.append(asyncio.create_task(crawler.teardown()))
+            await asyncio.Event().wait()
+
+    crawler = Crawler(router, storage=backend, retry=QUICK)
+    recrawl = not isinstance(backend, MinimalStorage)
+    for _ in range(3 if recrawl else 1):
+        while (run := await crawler.run(site.url("/0"), recrawl=recrawl)).status != "finished":
+            await asyncio.gather(*stops)
+        assert await titles(run) == await names(run) == sorted(pages)
+        assert (run.pending, run.statistics.failed) == (0, 0)
+        troubles.clear()
+        for page in dice.sample(pages, 6):
+            routes[page] += "<!-- new -->"
