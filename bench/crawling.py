@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from bench.contenders import TITLES, command_line, peer
+from bench.contenders import TITLES, command_line, library, peer
 from bench.harness import BenchError, scenario
 from bench.sites import manuals
 
@@ -58,6 +58,12 @@ def recrawl(bench):
             return run.row(site.check(run, "out/pages.jsonl", "markdown"))
 
         yield bench.compare("An unchanged site, twice", {"first crawl": first, "re-crawl": again})
+
+        commands = {
+            "untracked": library(bench, site.starts),
+            "`recrawl=True`": library(bench, site.starts, "--recrawl"),
+        }
+        yield bench.compare("A first crawl of titles", site.crawls(commands), rounds=7)
 
 
 @scenario

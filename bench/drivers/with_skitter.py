@@ -45,7 +45,7 @@ async def run(crawler, starts):
             if seen == int(args.until[1]):
                 crawler.stop()
 
-    finished = await crawler.run(starts)
+    finished = await crawler.run(starts, recrawl=args.recrawl)
     await finished.dataset.export("pages.jsonl")
 
 
@@ -100,6 +100,7 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("starts", type=Path)
 parser.add_argument("--way", choices=WAYS, default="run")
 parser.add_argument("--loop", choices=["uvloop", "asyncio"], default="uvloop")
+parser.add_argument("--recrawl", action="store_true", help="track changes")
 parser.add_argument("--fixed", type=int, help="a fixed concurrency")
 parser.add_argument("--limit-mb", type=int, help="a memory limit")
 parser.add_argument("--hold-mb", type=int, help="memory that the handler holds for a while")
