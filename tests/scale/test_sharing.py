@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from itertools import pairwise
+from itertools import count, pairwise
 
 import pytest
 from hypothesis import given
@@ -12,7 +12,7 @@ import skitter
 from skitter import Crawler, Politeness
 from skitter.politeness import HostPace
 from skitter.storage.sql.shares import Claim, settle_claim
-from tests.crawls import following, in_turn, numbered, page_hits, slow, titles, tree, until
+from tests.crawls import following, numbered, page_hits, slow, titles, tree, until
 from tests.scale.support import marking, together
 from tests.servers import Reply, html, redirect
 
@@ -79,11 +79,19 @@ async def test_a_delay_holds_between_workers(serve, place, source, monkeypatch):
 
 
 async def test_retry_after_pauses_every_worker(serve, place):
-    site = serve(slow_tree(300))
-    site.routes["/100"] = in_turn(Reply(status=429, headers={"Retry-After": "4"}), html("p100"))
+    pages, turns, refusals = slow_tree(300), count(1), []
+
+    def answer(hit):
+        # By turn, since any one page may be among the last that the workers reach.
+        if next(turns) != 100:
+            return pages[hit.target](hit)
+        refusals.append(hit.time)
+        return Reply(status=429, headers={"Retry-After": "4"})
+
+    site = serve(dict.fromkeys(pages, answer))
     runs = await together(three(place), site.url("/0"))
     assert await titles(runs[0]) == numbered(300)
-    refused = next(hit.time for hit in site.hits if hit.target == "/100")
+    [refused] = refusals
     assert [hit.target for hit in site.hits if 1.5 < hit.time - refused < 4] == []
     assert len([hit for hit in site.hits if hit.time - refused > 4]) > 20
 
