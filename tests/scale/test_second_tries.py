@@ -26,18 +26,9 @@ async def names(run, alias="further"):
     return sorted(item["name"] for item in await (await run.open_dataset(alias)).values())
 
 
-async def interrupt(crawler, starts, is_time):
-    running = asyncio.create_task(crawler.run(starts))
-    await until(is_time)
-    running.cancel()
-    with suppress(asyncio.CancelledError):
-        await running
-
-
-async def test_a_page_is_reached_once_a_redirect_no_longer_leads_to_it(serve, backend):
-    site = serve({"/random": in_turn(redirect("/1"), redirect("/2"))})
-    site.routes |= {"/1": html("one"), "/2": html("two", "/1")}
-    router, arrivals = following(), []
+async def resumed(router, backend, start):
+    """The run that follows one which was cancelled while it handled its first page."""
+    arrivals = []
 
     @router.use
     async def hang_at_first(ctx):
@@ -45,8 +36,18 @@ async def test_a_page_is_reached_once_a_redirect_no_longer_leads_to_it(serve, ba
         if len(arrivals) == 1:
             await asyncio.Event().wait()
 
-    await interrupt(Crawler(router, storage=backend), site.url("/random"), lambda: arrivals)
-    run = await Crawler(router, storage=backend).run(site.url("/random"))
+    running = asyncio.create_task(Crawler(router, storage=backend).run(start))
+    await until(lambda: arrivals)
+    running.cancel()
+    with suppress(asyncio.CancelledError):
+        await running
+    return await Crawler(router, storage=backend).run(start)
+
+
+async def test_a_page_is_reached_once_a_redirect_no_longer_leads_to_it(serve, backend):
+    site = serve({"/random": in_turn(redirect("/1"), redirect("/2"))})
+    site.routes |= {"/1": html("one"), "/2": html("two", "/1")}
+    run = await resumed(following(), backend, site.url("/random"))
     assert (await titles(run), run.status, run.pending) == (["one", "two"], "finished", 0)
 
 
@@ -122,17 +123,13 @@ async def test_a_task_that_outlives_its_handler_still_stores_its_items(serve, ba
 
 
 async def test_a_resumed_page_adds_to_a_further_dataset_once(serve, backend):
-    site, router, arrivals = serve({"/": html("start")}), following(), []
+    site, router = serve({"/": html("start")}), following()
 
     @router.use
-    async def hang_at_first(ctx):
+    async def note(ctx):
         await (await ctx.open_dataset("further")).push_data({"name": ctx.page.title})
-        arrivals.append(ctx.page.title)
-        if len(arrivals) == 1:
-            await asyncio.Event().wait()
 
-    await interrupt(Crawler(router, storage=backend), site.url(), lambda: arrivals)
-    assert await names(await Crawler(router, storage=backend).run(site.url())) == ["start"]
+    assert await names(await resumed(router, backend, site.url())) == ["start"]
 
 
 @built_in

@@ -94,9 +94,8 @@ class BasicLedger:
             count_settlement(self._tally, settlement)
 
     async def _write(self, writes: Writes) -> None:
-        if writes.items:
-            await self._dataset.backend.push_data([msgspec.json.decode(i) for i in writes.items])
-        for dataset, pairs in itertools.groupby(writes.further, key=lambda pair: pair[0]):
+        items = [*((self._dataset, item) for item in writes.items), *writes.further]
+        for dataset, pairs in itertools.groupby(items, key=lambda pair: pair[0]):
             await dataset.backend.push_data([msgspec.json.decode(item) for _, item in pairs])
         for key, value in writes.values.items():
             if value is None:

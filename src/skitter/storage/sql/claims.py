@@ -5,12 +5,21 @@ from skitter.storage.ledger import Lease, Settlement, State, Tally
 from skitter.storage.sql import reopening, tables
 from skitter.storage.sql import requests as rows
 from skitter.storage.sql.database import Transaction
+from skitter.storage.sql.workers import is_registered
 
 
 def take(
-    tx: Transaction, queue_id: int, dataset: int, failures: int, lease: Lease, final: Request
+    tx: Transaction,
+    queue_id: int,
+    dataset: int,
+    failures: int,
+    worker: int,
+    lease: Lease,
+    final: Request,
 ) -> bool:
     queue = tables.read_tally(tx, queue_id)
+    if not is_registered(tx, worker):
+        return False  # The next commit will say that the lease is lost.
     rows.insert_requests(tx, queue_id, queue, [final])
     [(row_id, state, claimed_by, memo)] = tx.rows(
         "SELECT id, state, claimed_by, memo FROM requests WHERE storage + 0 = ? AND key = ?",

@@ -36,7 +36,7 @@ from skitter.storage.sql import requests as rows
 from skitter.storage.sql.database import Row, Transaction, blob
 from skitter.storage.sql.products import SqlDataset, SqlStore
 from skitter.storage.sql.queue import SqlQueue
-from skitter.storage.sql.workers import Peer, Role, is_registered, retire
+from skitter.storage.sql.workers import Peer, Role, retire
 
 _SURVEY_HOSTS = 2000
 _ENOUGH_HOSTS = 16
@@ -163,7 +163,6 @@ class SqlLedger:
         self._mark(tx, settlements)
         receipt.hosts += claims.release(tx, queue, settlements)
         self._store_results(tx, settlements, batch.writes, tally)
-        self._store_further(tx, settlements)
         self._add_links(tx, settlements, batch.writes, queue, receipt)
         receipt.pending = int(queue.get("total", 0) - queue.get("handled", 0))
         held = batch.held + self._lease(tx, worker, batch, peers, receipt)
@@ -233,24 +232,39 @@ class SqlLedger:
                 sql = f"UPDATE requests SET state = {state:d}, worker = NULL{memo} WHERE id = ?"
                 tx.send_many(sql, some)
 
+    def _store_items(
+        self, tx: Transaction, settlements: list[Settlement], loose: Writes, tally: Tally
+    ) -> None:
+        """`tally` is that of the run's own dataset, which the commit goes on to write."""
+        own: list[tuple[int | None, bytes]] = [(None, item) for item in loose.items]
+        by_dataset = {self._dataset: own}
+        if replaced := [each.lease.id for each in settlements if each.forget_items]:
+            sql = "SELECT id FROM storages WHERE kind = 'dataset' AND substr(name, 1, ?) = ?"
+            for (number,) in tx.rows(sql, len(self._further), self._further):
+                by_dataset[number] = []
+        for each in settlements:
+            if each.writes is not None:
+                request = each.lease.id if each.memo else None
+                own += [(request, item) for item in each.writes.items]
+                for dataset, item in each.writes.further:
+                    by_dataset.setdefault(int(dataset.id), []).append((request, item))
+        for number, items in by_dataset.items():
+            counters = tally if items is own else tables.read_tally(tx, number)
+            if replaced:
+                tables.forget_items(tx, number, counters, replaced)
+            if items:
+                tables.append_items(tx, number, counters, items)
+            if items is not own:
+                tables.write_tally(tx, number, counters)
+
     def _store_results(
         self, tx: Transaction, settlements: list[Settlement], loose: Writes, tally: Tally
     ) -> None:
-        if replaced := [each.lease.id for each in settlements if each.forget_items]:
-            tables.forget_items(tx, self._dataset, tally, replaced)
-        items: list[tuple[int | None, bytes]] = [(None, item) for item in loose.items]
-        items += [
-            (each.lease.id if each.memo else None, item)
-            for each in settlements
-            if each.writes is not None
-            for item in each.writes.items
-        ]
+        self._store_items(tx, settlements, loose, tally)
         values = dict(loose.values)
         for each in settlements:
             if each.writes is not None and each.writes.values:
                 values.update(each.writes.values)
-        if items:
-            tables.append_items(tx, self._dataset, tally, items)
         if values:
             tables.write_values(tx, self._store, values)
         if failed := [
@@ -259,23 +273,6 @@ class SqlLedger:
             listed = tables.read_tally(tx, self._failures)
             tables.append_items(tx, self._failures, listed, failed)
             tables.write_tally(tx, self._failures, listed)
-
-    def _store_further(self, tx: Transaction, settlements: list[Settlement]) -> None:
-        items: dict[int, list[tuple[int | None, bytes]]] = {}
-        if replaced := [each.lease.id for each in settlements if each.forget_items]:
-            sql = "SELECT id FROM storages WHERE kind = 'dataset' AND substr(name, 1, ?) = ?"
-            items = {found: [] for (found,) in tx.rows(sql, len(self._further), self._further)}
-        for each in settlements:
-            for dataset, item in each.writes.further if each.writes is not None else ():
-                row = (each.lease.id if each.memo else None, item)
-                items.setdefault(int(dataset.id), []).append(row)
-        for number, some in items.items():
-            tally = tables.read_tally(tx, number)
-            if replaced:
-                tables.forget_items(tx, number, tally, replaced)
-            if some:
-                tables.append_items(tx, number, tally, some)
-            tables.write_tally(tx, number, tally)
 
     def _add_links(
         self,
@@ -365,15 +362,8 @@ class SqlLedger:
         return own if len(own) >= _ENOUGH_HOSTS else hosts
 
     async def claim(self, lease: Lease, final: Request) -> bool:
-        worker = self._worker
-
-        def work(tx: Transaction) -> bool:
-            tables.lock(tx, self._queue)
-            if not is_registered(tx, worker):
-                return False  # The next commit will say that the lease is lost.
-            return claims.take(tx, self._queue, self._dataset, self._failures, lease, final)
-
-        return await self._database.write(work)
+        ids = (self._queue, self._dataset, self._failures, self._worker)
+        return await self._database.write(lambda tx: claims.take(tx, *ids, lease, final))
 
     async def requeue_failures(self, chosen: Callable[[Failure], bool]) -> None:
         ids = (self._queue, self._dataset, self._failures)
